@@ -1,0 +1,33 @@
+"""The format of keys and entries: a version tag, a digest of key and data, then the data."""
+
+import hashlib
+
+_FORMAT_TAG = b"lazyred cache 1\n"
+_HEADER_BYTES = len(_FORMAT_TAG) + 32
+
+
+def key_of(*parts: str) -> str:
+    """A hex digest of the parts that also depends on where each one ends."""
+    digest = hashlib.sha256()
+    for part in parts:
+        encoded = part.encode("utf-8", "surrogatepass")
+        digest.update(len(encoded).to_bytes(8, "little"))
+        digest.update(encoded)
+    return digest.hexdigest()
+
+
+def seal(key: str, data: bytes) -> bytes:
+    """The contents of the file that holds `data` under `key`."""
+    return _header(key, data) + data
+
+
+def unseal(key: str, contents: bytes) -> bytes | None:
+    """The data in `contents`, or None unless it is exactly what `seal` made for `key`."""
+    header, data = contents[:_HEADER_BYTES], contents[_HEADER_BYTES:]
+    return data if header == _header(key, data) else None
+
+
+def _header(key: str, data: bytes) -> bytes:
+    digest = hashlib.sha256(key_of(key).encode())
+    digest.update(data)
+    return _FORMAT_TAG + digest.digest()
