@@ -1,0 +1,43 @@
+"""What the generator needs to know of a CPU."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from lazyred_codegen.dtypes import ITEM_BYTES
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """A processor, in LLVM's terms."""
+
+    triple: str
+    name: str
+    features: str
+    """Such as "+avx2,+fma,-avx512f"."""
+
+    @cached_property
+    def _enabled(self) -> frozenset[str]:
+        return frozenset(flag[1:] for flag in self.features.split(",") if flag.startswith("+"))
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def has_avx512(self) -> bool:
+        return {"avx512f", "avx512dq", "avx512vl", "avx512bw"} <= self._enabled
+
+    @property
+    def has_fma(self) -> bool:
+        return not self.is_x86 or "fma" in self._enabled
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has_avx512 else 32 if "avx2" in self._enabled else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 16 if self.is_x86 and not self.has_avx512 else 32
+
+    def lanes(self, dtype: str) -> int:
+        return self.vector_bytes // max(4, ITEM_BYTES[dtype])

@@ -1,0 +1,40 @@
+"""Element types, by their NumPy names."""
+
+ITEM_BYTES = {
+    "bool": 1,
+    "int8": 1,
+    "uint8": 1,
+    "int16": 2,
+    "uint16": 2,
+    "int32": 4,
+    "uint32": 4,
+    "int64": 8,
+    "float16": 2,
+    "bfloat16": 2,
+    "float32": 4,
+    "float64": 8,
+}
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def computed_as(stored: str) -> str:
+    """The type in which formulas compute on elements stored as `stored`."""
+    if stored in ("bool", "float64"):
+        return stored
+    return "float32" if is_float(stored) else "int64"
+
+
+def same_size_integer(dtype: str) -> str:
+    return f"int{8 * ITEM_BYTES[dtype]}"
+
+
+def greatest(dtype: str) -> float:
+    """The value of a signed type that no other exceeds."""
+    return float("inf") if is_float(dtype) else (1 << (8 * ITEM_BYTES[dtype] - 1)) - 1
+
+
+def least(dtype: str) -> float:
+    return -greatest(dtype) - 1

@@ -1,0 +1,1 @@
+"""Formulas: the expression graph, its operations, derivatives and rewrites."""

@@ -1,0 +1,1 @@
+"""Kernels, as far as they are the same on every target."""

@@ -1,0 +1,251 @@
+"""The small language in which kernels are written once, for every target.
+
+Python code that calls a `Builder` runs when the kernel is *generated*. So a Python `for` over a
+list unrolls, while `for index in builder.loop(...)` runs its body once and emits a real loop.
+"""
+
+from __future__ import annotations
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar
+
+from lazyred_codegen.dtypes import ITEM_BYTES, is_float
+from lazyred_codegen.kernel.values import Operand, Pointer, Value, Variable
+
+T = TypeVar("T")
+
+COMPARISONS = ("less", "less_equal", "equal")
+_ON_INTEGER_LITERALS: dict[str, Callable[[Any, Any], int]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "quotient": operator.floordiv,
+    "remainder": operator.mod,
+    "minimum": min,
+    "maximum": max,
+}
+_NEUTRAL_ON_THE_RIGHT = {"add": 0, "subtract": 0, "multiply": 1, "quotient": 1}
+
+
+class Builder(ABC):
+    """Writes one kernel. Pure operations are emitted once per scope, however often asked for."""
+
+    lanes: int
+    """SIMD lanes of a varying value. 1 where each thread runs the code for itself."""
+    counter: str
+    """The integer type in which short loops are cheapest."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.known: dict[Hashable, Any] = {}
+        self._names = 0
+
+    def fresh_name(self, stem: str = "v") -> str:
+        self._names += 1
+        return f"{stem}{self._names}"
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave for `key` in this scope or an enclosing one, or else makes now."""
+        if key not in self.known:
+            self.known[key] = make()
+        found: T = self.known[key]
+        return found
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Forgets, on leaving, what was computed inside: it may not have run."""
+        outer = len(self.known)
+        yield
+        while len(self.known) > outer:
+            self.known.popitem()
+
+    def constant(self, number: float, dtype: str) -> Value:
+        number = float(number) if is_float(dtype) else int(number)
+        return Value(self, self.spell(number, dtype), dtype, False, number)
+
+    def conform(self, operand: Operand, dtype: str, varying: bool = False) -> Value:
+        value = operand.to(dtype) if isinstance(operand, Value) else self.constant(operand, dtype)
+        return self.spread(value) if varying and not value.varying else value
+
+    def offset(self, operand: Operand) -> Value:
+        return operand if isinstance(operand, Value) else self.constant(operand, self.counter)
+
+    def _unify(self, operands: Sequence[Operand], varying: bool = False) -> list[Value]:
+        values = [operand for operand in operands if isinstance(operand, Value)]
+        dtype = max((v.dtype for v in values), key=ITEM_BYTES.__getitem__, default=self.counter)
+        varying = varying or any(value.varying for value in values)
+        return [self.conform(operand, dtype, varying) for operand in operands]
+
+    def apply(self, name: str, *operands: Operand) -> Value:
+        """An arithmetic, logical or mathematical operation, by its name in the table of ops."""
+        values = self._unify(operands)
+        if name in _ON_INTEGER_LITERALS and values[0].dtype.startswith("int"):
+            folded = self._fold_integers(name, *values)
+            if folded is not None:
+                return folded
+        key = (name, values[0].dtype, values[0].varying, *(value.text for value in values))
+        return self.once(key, lambda: self.emit_operation(name, values))
+
+    def _fold_integers(self, name: str, left: Value, right: Value) -> Value | None:
+        if left.literal is not None and right.literal is not None:
+            number = _ON_INTEGER_LITERALS[name](left.literal, right.literal)
+            if abs(number) < 1 << 31:
+                return self.conform(number, left.dtype, left.varying)
+        if name in ("add", "multiply") and left.literal is not None:
+            left, right = right, left
+        if name in _NEUTRAL_ON_THE_RIGHT and right.literal == _NEUTRAL_ON_THE_RIGHT[name]:
+            return left
+        return right if name == "multiply" and right.literal == 0 else None
+
+    def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a * b + c, rounded once where the hardware can."""
+        a, b, c = self._unify((a, b, c))
+        return self.apply("fma", a, b, c) if is_float(a.dtype) else a * b + c
+
+    def minimum(self, a: Operand, b: Operand) -> Value:
+        """The lesser; for floats, `b` if `a` is NaN, and anything if `b` is."""
+        return self.apply("minimum", a, b)
+
+    def maximum(self, a: Operand, b: Operand) -> Value:
+        """The greater; for floats, `b` if `a` is NaN, and anything if `b` is."""
+        return self.apply("maximum", a, b)
+
+    def select(self, condition: Value, chosen: Operand, otherwise: Operand) -> Value:
+        a, b = self._unify((chosen, otherwise), condition.varying)
+        if condition.literal is not None:
+            return a if condition.literal else b
+        key = ("select", a.dtype, a.varying, condition.text, a.text, b.text)
+        return self.once(key, lambda: self.emit_select(condition, a, b))
+
+    def cast(self, value: Value, dtype: str) -> Value:
+        if value.dtype == dtype:
+            return value
+        if value.literal is not None and not is_float(value.dtype) and dtype != "bool":
+            return self.conform(value.literal, dtype, value.varying)
+        if dtype == "bool":
+            return ~value.equals(0)
+        return self.once(("cast", value.text, dtype), lambda: self.emit_cast(value, dtype))
+
+    def variable(self, initial: Operand, dtype: str, varying: bool = False) -> Variable:
+        varying = self.lanes > 1 and (varying or (isinstance(initial, Value) and initial.varying))
+        variable = Variable(self, self.declare(dtype, varying), dtype, varying)
+        variable.set(initial)
+        return variable
+
+    def variable_from(self, initial: Value) -> Variable:
+        return self.variable(initial, initial.dtype)
+
+    def loop(
+        self, start: Operand, stop: Operand, step: Operand = 1, unroll: int = 1
+    ) -> Iterator[Value]:
+        """Yields the counter once; what the caller emits meanwhile is the loop's body."""
+        bounds = self._unify((start, stop, step))
+        with self.emit_loop(*bounds, unroll) as index, self.scope():
+            yield index
+
+    def repeat(self) -> Iterator[Callable[[Value], None]]:
+        """An endless loop. Yields a function that leaves it if its argument holds."""
+        with self.emit_repeat() as leave_if, self.scope():
+            yield leave_if
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """Runs the body if `condition` holds in any lane."""
+        with self.emit_branch(self.any(condition)), self.scope():
+            yield
+
+    def read_element(self, array: Pointer, terms: Sequence[tuple[Value, Value]]) -> Value:
+        """The element at the sum of `terms`, each a coordinate and its stride."""
+        return array[self.element_offset(terms)]
+
+    def write_element(
+        self, array: Pointer, terms: Sequence[tuple[Value, Value]], value: Value
+    ) -> None:
+        array[self.element_offset(terms)] = value
+
+    def element_offset(self, terms: Sequence[tuple[Value, Value]]) -> Value:
+        total = self.constant(0, "int64")
+        for coordinate, stride in sorted(terms, key=lambda term: term[0].varying):
+            total = total + coordinate.to("int64") * stride
+        return total
+
+    # What a target without SIMD lanes inherits.
+
+    def spread(self, value: Value) -> Value:
+        """`value` in every lane."""
+        return value
+
+    def any(self, condition: Value) -> Value:
+        """Whether `condition` holds in a lane of this thread."""
+        return condition
+
+    def consecutive(self, first: Value, stop: Value) -> Value:
+        """first, first + 1, ... across the lanes. Lanes that would reach `stop` stay before it."""
+        return self.minimum(first, stop - 1)
+
+    # What each target spells in its own way.
+
+    @abstractmethod
+    def vote(self, condition: Value) -> Value:
+        """Whether `condition` holds in any lane that runs in step with this one. All must ask."""
+
+    @abstractmethod
+    def spell(self, number: float, dtype: str) -> str: ...
+
+    @abstractmethod
+    def emit_operation(self, name: str, values: Sequence[Value]) -> Value: ...
+
+    @abstractmethod
+    def emit_select(self, condition: Value, chosen: Value, otherwise: Value) -> Value: ...
+
+    @abstractmethod
+    def emit_cast(self, value: Value, dtype: str) -> Value: ...
+
+    @abstractmethod
+    def reinterpret(self, value: Value, dtype: str) -> Value: ...
+
+    @abstractmethod
+    def declare(self, dtype: str, varying: bool) -> str: ...
+
+    @abstractmethod
+    def read_variable(self, variable: Variable) -> Value: ...
+
+    @abstractmethod
+    def write_variable(self, variable: Variable, value: Value) -> None: ...
+
+    @abstractmethod
+    def local_array(self, dtype: str, length: int) -> Pointer:
+        """Memory private to the thread."""
+
+    @abstractmethod
+    def argument(self, position: int) -> Value:
+        """A 64-bit word of the kernel's argument table."""
+
+    @abstractmethod
+    def pointer(self, address: Value, dtype: str) -> Pointer: ...
+
+    @abstractmethod
+    def advance(self, pointer: Pointer, offset: Value) -> str: ...
+
+    @abstractmethod
+    def retype(self, pointer: Pointer, dtype: str) -> str: ...
+
+    @abstractmethod
+    def load(self, pointer: Pointer, offset: Value) -> Value: ...
+
+    @abstractmethod
+    def store(self, pointer: Pointer, offset: Value, value: Value, where: Value | None) -> None: ...
+
+    @abstractmethod
+    def emit_loop(
+        self, start: Value, stop: Value, step: Value, unroll: int, /
+    ) -> AbstractContextManager[Value]: ...
+
+    @abstractmethod
+    def emit_repeat(self) -> AbstractContextManager[Callable[[Value], None]]: ...
+
+    @abstractmethod
+    def emit_branch(self, condition: Value) -> AbstractContextManager[None]: ...

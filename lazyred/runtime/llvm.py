@@ -1,0 +1,77 @@
+"""LLVM IR to object code, and object code to a callable function, through llvmlite."""
+
+import ctypes
+import threading
+from functools import cache
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from lazyred_codegen.cpu.machine import Cpu
+
+COMPILER = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
+
+lock = threading.RLock()
+"""Held while LLVM works. Its engines share state that is not safe among threads."""
+
+
+@cache
+def host() -> Cpu:
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # Some systems do not tell; the processor's name implies them.
+        features = ""
+    return Cpu(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def _target_machine(cpu: Cpu) -> Any:
+    if cpu.triple == host().triple:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(cpu.triple)
+    return target.create_target_machine(cpu.name, cpu.features, opt=2, jit=True)
+
+
+def _optimised(source: str, cpu: Cpu) -> tuple[Any, Any]:
+    machine = _target_machine(cpu)
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = cpu.triple, str(machine.target_data)
+    module.verify()
+    # The source is already vectorised, unrolled and hoisted: the full pipeline would only cost.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return machine, module
+
+
+def compile_object(source: str, cpu: Cpu) -> bytes:
+    with lock:
+        machine, module = _optimised(source, cpu)
+        return bytes(machine.emit_object(module))
+
+
+def assembly(source: str, cpu: Cpu) -> str:
+    with lock:
+        machine, module = _optimised(source, cpu)
+        return str(machine.emit_assembly(module))
+
+
+class LoadedFunction:
+    """A function of three pointers in object code. Calls release the GIL."""
+
+    def __init__(self, binary: bytes, name: str) -> None:
+        with lock:
+            empty = llvm.parse_assembly("", llvm.create_context())
+            # The engine owns the code's memory, and frees it when this object goes.
+            self._engine = llvm.create_mcjit_compiler(empty, _target_machine(host()))
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
+            self._engine.finalize_object()
+            address = self._engine.get_function_address(name)
+        self.call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(address)
