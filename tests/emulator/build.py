@@ -45,6 +45,7 @@ KERNEL_FLAGS = (
     "-fno-asynchronous-unwind-tables",
     "-Werror=return-type",
 )
+# On long straight-line kernels -Og beats both -O0 and -O1, in build time and in run time.
 CHECKED_FLAGS = ("-Og", "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0")
 UNCHECKED_FLAGS = ("-O2",)
 

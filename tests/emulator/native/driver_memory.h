@@ -9,8 +9,8 @@ namespace emulator {
 inline CUresult require_own_memory(CUdeviceptr address, size_t bytes) {
     const Region* region = allocations.find(address, bytes);
     if (!region)
-        return fail(CUDA_ERROR_INVALID_VALUE, "no device allocation holds %zu bytes at %#llx", bytes,
-                    address);
+        return fail(CUDA_ERROR_INVALID_VALUE, "no device allocation holds %zu bytes at %#llx",
+                    bytes, address);
     if (region->device != current_device())
         return fail(CUDA_ERROR_INVALID_VALUE, "the allocation belongs to another context");
     return CUDA_SUCCESS;

@@ -30,7 +30,8 @@ EMULATOR_EXPORT bool emulator_swap_unchecked(bool enabled) { return unchecked.ex
 inline thread_local CUresult last_error = CUDA_SUCCESS;
 inline thread_local char last_message[4096];
 
-__attribute__((format(printf, 2, 3))) inline CUresult fail(CUresult error, const char* format, ...) {
+__attribute__((format(printf, 2, 3)))
+inline CUresult fail(CUresult error, const char* format, ...) {
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(last_message, sizeof last_message, format, arguments);

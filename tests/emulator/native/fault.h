@@ -17,7 +17,8 @@ inline char fault_message[512];
 inline sigjmp_buf fault_exit;
 
 // Jumps over every frame up to `run_catching_faults`: none of them may need a destructor.
-[[noreturn]] __attribute__((cold, format(printf, 1, 2))) inline void fault(const char* format, ...) {
+[[noreturn]] __attribute__((cold, format(printf, 1, 2)))
+inline void fault(const char* format, ...) {
     char reason[400];
     va_list arguments;
     va_start(arguments, format);

@@ -54,7 +54,8 @@ HOT void record(History& history, size_t offset) {
     }
 
     for (Stamp read : {history.read, history.concurrent_read})
-        if (!ordering.is_over(read, shared)) report_race(shared, offset, access, Access::read, read);
+        if (!ordering.is_over(read, shared))
+            report_race(shared, offset, access, Access::read, read);
     // Of concurrent atomics keep the first, so that the last cannot go on to read unnoticed.
     if (write_is_over)
         history.write = ordering.stamp() | (access == Access::atomic ? atomic_flag : 0);

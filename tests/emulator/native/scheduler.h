@@ -120,7 +120,8 @@ private:
     bool complete_operations() {
         bool completed = false;
         for (unsigned lane = 0; lane < size; ++lane) {
-            if (lanes[lane].state != State::at_warp_operation || absent_lanes(lanes[lane])) continue;
+            if (lanes[lane].state != State::at_warp_operation || absent_lanes(lanes[lane]))
+                continue;
             complete(lanes[lane].operation, lanes[lane].mask);
             completed = true;
         }
