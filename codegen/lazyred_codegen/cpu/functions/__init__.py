@@ -1,32 +1,55 @@
-"""Elementary functions on SIMD vectors."""
+"""Elementary functions on SIMD vectors, where LLVM would call the C library for each lane.
+
+They follow C99 for infinities, NaN, signed zeros and subnormals, and a lane's bits never depend on
+its neighbours. `tests/test_lane_functions.py` holds their error bounds.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from lazyred_codegen.cpu.functions import (
+    exponential,
+    inverse_trigonometric,
+    logarithm,
+    power,
+    remainder,
+    sigmoidal,
+    trigonometric,
+)
 from lazyred_codegen.kernel.values import Value
 
 if TYPE_CHECKING:
     from lazyred_codegen.cpu.llvm import LlvmBuilder
 
+_INLINED: dict[str, Callable[..., Value]] = {
+    "approximate_exp2": exponential.approximate_exp2,
+    "exp2": exponential.exp2,
+    "exp": exponential.exp,
+    "log": logarithm.log,
+    "rsqrt": power.rsqrt,
+    "approximate_rsqrt": power.rsqrt,
+}
+# A copy of these at every use would cost more to compile than their calls cost to run.
+_CALLED: dict[str, Callable[..., Value]] = {
+    "expm1": exponential.expm1,
+    "log1p": logarithm.log1p,
+    "sin": trigonometric.sin,
+    "cos": trigonometric.cos,
+    "tan": trigonometric.tan,
+    "asin": inverse_trigonometric.asin,
+    "acos": inverse_trigonometric.acos,
+    "atan": inverse_trigonometric.atan,
+    "atan2": inverse_trigonometric.atan2,
+    "tanh": sigmoidal.tanh,
+    "erf": sigmoidal.erf,
+    "pow": power.power,
+    "fmod": remainder.fmod,
+}
+_FUNCTIONS = _INLINED | _CALLED
+
 
 def emit_function(builder: LlvmBuilder, name: str, values: Sequence[Value]) -> Value:
     """The function `name` of varying `values`."""
-    name = name.removeprefix("approximate_")
-    if name == "rsqrt":
-        return 1.0 / builder.apply("sqrt", values[0])
-
-    def each_lane(*inputs: Value) -> Value:
-        inner = inputs[0].builder
-        assert isinstance(inner, type(builder))
-        dtype = inputs[0].dtype
-        results = inner.local_array(dtype, inner.lanes)
-        for lane in range(inner.lanes):
-            arguments = [inner.typed(inner.lane(value, lane)) for value in inputs]
-            symbol = name + "f" * (dtype == "float32")
-            call = inner.external(symbol, inner.type_of(dtype, False), arguments)
-            results[lane] = inner.value(call, dtype, False)
-        return results.across_lanes()[0]
-
-    return builder.subroutine(name, each_lane, values, inline=False)
+    return builder.subroutine(name, _FUNCTIONS[name], values, inline=name in _INLINED)

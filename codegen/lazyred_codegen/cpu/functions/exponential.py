@@ -1,0 +1,91 @@
+"""Exponentials: 2^n for a whole n, times a polynomial in what is left of the argument."""
+
+import math
+from collections.abc import Sequence
+
+from lazyred_codegen.cpu.functions import avx512
+from lazyred_codegen.cpu.functions.coefficients import (
+    EXP,
+    EXP2,
+    LN2,
+    SHORT_EXP2,
+    SHORT_EXP2_FROM_FLOOR,
+)
+from lazyred_codegen.cpu.functions.floats import (
+    Whole,
+    builder_of,
+    clamp,
+    fma,
+    layout_of,
+    nearest_whole,
+    polynomial,
+    select,
+)
+from lazyred_codegen.kernel.values import Value
+
+
+def approximate_exp2(x: Value) -> Value:
+    """2^x in the fewest instructions that keep 2^(x log2(e)) within 2 + 1.5|x| ULP of exp(x)."""
+    if not builder_of(x).cpu.has_avx512:
+        return _exp2(x, SHORT_EXP2[x.dtype])
+    # Scaling takes the floor by itself, and both instructions know about infinities.
+    mantissa = polynomial(avx512.above_floor(x), (1.0, *SHORT_EXP2_FROM_FLOOR[x.dtype]))
+    return avx512.scale(mantissa, x)
+
+
+def exp2(x: Value) -> Value:
+    return _exp2(x, EXP2[x.dtype])
+
+
+def exp(x: Value, correction: Value | None = None) -> Value:
+    """e^(x + correction), where `correction` holds digits beyond the last of x."""
+    reach = _widest_exponent(x) * math.log(2)
+    exponent, rest = _reduce(clamp(x, -reach, reach), offset=2 * layout_of(x).bias)
+    if correction is not None:
+        rest = rest + select(abs(x) < reach, correction, 0.0)
+    return _scale(polynomial(rest, (1.0, 1.0, *EXP[x.dtype])), exponent)
+
+
+def expm1(x: Value) -> Value:
+    layout = layout_of(x)
+    rounds_to_minus_one = -(layout.precision + 2) * math.log(2)
+    overflows = (layout.bias + 1.25) * math.log(2)
+    exponent, rest = _reduce(clamp(x, rounds_to_minus_one, overflows), offset=layout.bias - 1)
+    expm1_of_rest = fma(rest * rest, polynomial(rest, EXP[x.dtype]), rest)
+    # Half of everything, since 2^n overflows a little before the result does.
+    half_power = (exponent.low_bits << layout.fraction_bits).bits_as(x.dtype)
+    half = fma(half_power, expm1_of_rest, half_power - 0.5)
+    return select(abs(x) < 2.0**-layout.precision, x, half + half)
+
+
+def _exp2(x: Value, coefficients: Sequence[float]) -> Value:
+    x = clamp(x, -_widest_exponent(x), _widest_exponent(x))
+    exponent = nearest_whole(x, offset=2 * layout_of(x).bias)
+    return _scale(polynomial(x - exponent.value, (1.0, *coefficients)), exponent)
+
+
+def _reduce(x: Value, offset: int) -> tuple[Whole, Value]:
+    """n and r such that x = n log(2) + r, with |r| <= log(2) / 2."""
+    n = nearest_whole(x, math.log2(math.e), offset)
+    high, low = LN2[x.dtype]
+    return n, fma(n.value, -low, fma(n.value, -high, x))
+
+
+def _widest_exponent(x: Value) -> int:
+    """The most that `_scale` takes.
+
+    Clamped so far out, very negative arguments go straight from normal numbers to zero. They never
+    make the subnormals on which some processors stall.
+    """
+    return 2 * (layout_of(x).bias - 2)
+
+
+def _scale(mantissa: Value, exponent: Whole) -> Value:
+    """mantissa * 2^exponent, rounded once. The exponent's offset is twice the bias."""
+    if builder_of(mantissa).cpu.has_avx512:
+        return avx512.scale(mantissa, exponent.value)
+    # One power of two could not reach both the subnormals and infinity.
+    place = layout_of(mantissa).fraction_bits
+    first = (exponent.low_bits >> 1) << place
+    second = (exponent.low_bits << place) - first
+    return mantissa * first.bits_as(mantissa.dtype) * second.bits_as(mantissa.dtype)

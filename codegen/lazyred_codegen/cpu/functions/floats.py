@@ -1,0 +1,109 @@
+"""The layout of floats, and the small steps that the functions share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from lazyred_codegen.kernel.values import Operand, Value
+
+if TYPE_CHECKING:
+    from lazyred_codegen.cpu.llvm import LlvmBuilder
+
+
+class Layout(NamedTuple):
+    integer: str
+    """The integer type of the same size."""
+    fraction_bits: int
+    bias: int
+
+    @property
+    def precision(self) -> int:
+        return self.fraction_bits + 1
+
+    @property
+    def sign_position(self) -> int:
+        return self.precision + self.bias.bit_length()
+
+
+_LAYOUTS = {"float32": Layout("int32", 23, 127), "float64": Layout("int64", 52, 1023)}
+
+
+def layout_of(x: Value) -> Layout:
+    return _LAYOUTS[x.dtype]
+
+
+def builder_of(x: Value) -> LlvmBuilder:
+    return cast("LlvmBuilder", x.builder)
+
+
+def constant(number: float, like: Value) -> Value:
+    return like.builder.conform(number, like.dtype, like.varying)
+
+
+def fma(a: Value, b: Operand, c: Operand) -> Value:
+    return a.builder.fma(a, b, c)
+
+
+def select(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
+    return condition.builder.select(condition, chosen, otherwise)
+
+
+def at_most(x: Value, limit: float) -> Value:
+    """NaN stays NaN."""
+    return select(x > limit, limit, x)
+
+
+def clamp(x: Value, low: float, high: float) -> Value:
+    """NaN stays NaN."""
+    return at_most(select(x < low, low, x), high)
+
+
+def bits(x: Value) -> Value:
+    return x.bits_as(layout_of(x).integer)
+
+
+def copysign(magnitude: Value, sign: Value) -> Value:
+    return magnitude.builder.apply("copysign", magnitude, sign)
+
+
+def flip_sign(x: Value, by: Value) -> Value:
+    """-x where the integer `by` has its top bit set, and x elsewhere."""
+    return (bits(x) ^ (by & (-1 << layout_of(x).sign_position))).bits_as(x.dtype)
+
+
+def halves(x: Value) -> tuple[Value, Value]:
+    """The leading half of x's digits, and the rest: half-length factors multiply exactly."""
+    dropped = (layout_of(x).precision + 1) // 2
+    leading = (bits(x) & (-1 << dropped)).bits_as(x.dtype)
+    return leading, x - leading
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """By Horner's rule. `coefficients` start from the constant term."""
+    total = constant(coefficients[-1], x)
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def odd_polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """x + x^3 P(x^2). Its largest term is added last, and is exact."""
+    square = x * x
+    return fma(square * polynomial(square, coefficients), x, x)
+
+
+class Whole(NamedTuple):
+    """A whole number in two forms."""
+
+    value: Value
+    low_bits: Value
+    """An integer whose low bits hold the number plus an offset. Its high bits mean nothing."""
+
+
+def nearest_whole(x: Value, factor: float = 1.0, offset: int = 0) -> Whole:
+    """Rounds x * factor, which must be well below 2^fraction_bits."""
+    # The last place of this sum is worth 1: so the addition both rounds and converts.
+    shift = 1.5 * 2.0 ** layout_of(x).fraction_bits + offset
+    shifted = x + shift if factor == 1 else fma(x, factor, shift)
+    return Whole(shifted - shift, bits(shifted))

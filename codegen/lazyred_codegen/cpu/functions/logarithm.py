@@ -1,0 +1,64 @@
+"""Logarithms: log(2^n (1 + f)) = n log(2) + 2 atanh(s), where s = f / (2 + f)."""
+
+import math
+
+from lazyred_codegen.cpu.functions.coefficients import ATANH, ATANH_TAIL, LN2, THIRD
+from lazyred_codegen.cpu.functions.double_word import DoubleWord, exact_sum
+from lazyred_codegen.cpu.functions.floats import bits, constant, fma, layout_of, polynomial, select
+from lazyred_codegen.kernel.values import Value
+
+
+def log(x: Value) -> Value:
+    return _with_special_cases(x, _log_of_positive(x))
+
+
+def log1p(x: Value) -> Value:
+    rounded = 1.0 + x
+    lost = x - (rounded - 1.0)
+    result = _with_special_cases(rounded, _log_of_positive(rounded) + lost / rounded)
+    return select(x.equals(0), x, result)
+
+
+def double_word_log(x: Value) -> DoubleWord:
+    """The logarithm of a float64, with 11 bits to spare: exp loses that many."""
+    exponent, f = _decompose(x)
+    s = exact_sum(constant(2, x), f).divide_into(f)
+    square = s * s
+    third = DoubleWord(*(constant(piece, x) for piece in THIRD[x.dtype]))
+    tail = square.high * polynomial(square.high, ATANH_TAIL[x.dtype])
+    atanh = s + s * square * (third + DoubleWord(tail, constant(0, x)))
+    high, low = LN2[x.dtype]
+    total = DoubleWord(exponent * high, exponent * low) + DoubleWord(2 * atanh.high, 2 * atanh.low)
+    return DoubleWord(_with_special_cases(x, total.high), total.low)
+
+
+def _log_of_positive(x: Value) -> Value:
+    exponent, f = _decompose(x)
+    s = f / (2.0 + f)
+    # As 2s = f - sf, the exact f can lead, and the rounding of s touches only a small term.
+    doubled = [2 * coefficient for coefficient in ATANH[x.dtype]]
+    small_factor = fma(s * s, polynomial(s * s, doubled), -f)
+    high, low = LN2[x.dtype]
+    return fma(exponent, high, f + fma(s, small_factor, exponent * low))
+
+
+def _decompose(x: Value) -> tuple[Value, Value]:
+    """n and f such that a positive x = 2^n (1 + f), with sqrt(1/2) <= 1 + f < sqrt(2)."""
+    layout = layout_of(x)
+    place = layout.fraction_bits
+    subnormal = x < 2.0 ** (1 - layout.bias)
+    normal = select(subnormal, x * 2.0**place, x)
+    # After this sum, a mantissa from sqrt(2) on has carried into the exponent.
+    lowest = bits(constant(math.sqrt(0.5), x))
+    carried = bits(normal) + (bits(constant(1, x)) - lowest)
+    mantissa = ((carried & ((1 << place) - 1)) + lowest).bits_as(x.dtype)
+    # The exponent becomes the low bits of 2^place: few processors convert vectors of int64.
+    field = (carried >> place) & (2 * layout.bias + 1)
+    shifted = (field | bits(constant(2.0**place, x))).bits_as(x.dtype)
+    shift = constant(2.0**place + layout.bias, x)
+    return shifted - select(subnormal, shift + place, shift), mantissa - 1.0
+
+
+def _with_special_cases(x: Value, logarithm: Value) -> Value:
+    not_positive = select(x.equals(0), constant(-math.inf, x), math.nan)
+    return select(x > 0, select(x < math.inf, logarithm, x), not_positive)
