@@ -18,6 +18,7 @@ from lazyred_codegen.cpu.machine import Cpu
 
 Array: TypeAlias = NDArray[Any]
 
+# Huge arguments of sin, cos and tan go to the C library, and are only as accurate as it is.
 ULP_BOUNDS = {
     "exp": 2,
     "exp2": 2,
