@@ -142,8 +142,8 @@ class Builder(ABC):
         self, start: Operand, stop: Operand, step: Operand = 1, unroll: int = 1
     ) -> Iterator[Value]:
         """Yields the counter once; what the caller emits meanwhile is the loop's body."""
-        bounds = self._unify((start, stop, step))
-        with self.emit_loop(*bounds, unroll) as index, self.scope():
+        first, last, stride = self._unify((start, stop, step))
+        with self.emit_loop(first, last, stride, unroll) as index, self.scope():
             yield index
 
     def repeat(self) -> Iterator[Callable[[Value], None]]:

@@ -1,0 +1,156 @@
+"""From what was asked for to what kernels are generated from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from lazyred_codegen.formula.graph import (
+    COLUMN,
+    PAIR,
+    ROW,
+    Input,
+    Node,
+    array,
+    interned,
+    transposed,
+    walk,
+)
+from lazyred_codegen.formula.listing import Listing, from_listing
+from lazyred_codegen.formula.rewrites import lowered
+from lazyred_codegen.kernel.arguments import Signature
+from lazyred_codegen.kernel.plan import SizeClass, Source
+from lazyred_codegen.kernel.program import NARROW, Program, has_long_fold
+from lazyred_codegen.reducers import Extremum, LogSumExp, Product, Reducer, Sum, ranking
+
+
+class Job(NamedTuple):
+    """All that decides a kernel, but for its target and size class."""
+
+    listing: Listing
+    method: str
+    """A reduction; or "values", at all pairs; or "listed", at those that two more slots list."""
+    batch_rank: int
+    fast_math: bool
+    axis: int = COLUMN
+    """The reduced one."""
+    ranks: int = 1
+    long_axis: bool = False
+    """Whether indices along it need more than 31 bits."""
+
+    def formulas(self) -> list[Node]:
+        """With the reduced axis as columns."""
+        roots = from_listing(self.listing)
+        return transposed(roots) if self.axis == ROW else roots
+
+
+class Target(Protocol):
+    long_rows: tuple[int, int]
+
+    def row_limit(self, program: Program) -> int: ...
+
+    def reduction(
+        self, program: Program, reducer: Reducer, signature: Signature, size_class: SizeClass
+    ) -> Source: ...
+
+    def values(
+        self, program: Program, signature: Signature, lists: tuple[int, int] | None
+    ) -> Source: ...
+
+
+class Prelude(NamedTuple):
+    """A costly term of one index, computed first. Its values fill one more slot."""
+
+    axes: int
+    computation: Computation
+
+
+@dataclass(frozen=True, eq=False)
+class Computation:
+    program: Program
+    signature: Signature
+    reducer: Reducer | None = None
+    lists: tuple[int, int] | None = None
+    preludes: tuple[Prelude, ...] = ()
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.reducer.outputs if self.reducer else (self.program.roots[0].dtype,)
+
+    @property
+    def size_classes(self) -> list[SizeClass]:
+        if self.reducer is None:
+            return [SizeClass.LONG_ROWS]
+        along_rows = [SizeClass.MANY_ROWS, SizeClass.FEW_ROWS]
+        shares_rows = self.program.is_narrow and not self.reducer.votes
+        return [*along_rows, SizeClass.LONG_ROWS] if shares_rows else along_rows
+
+    def size_class(self, target: Target, rows: int, columns: int) -> SizeClass:
+        if self.reducer is None:
+            return SizeClass.LONG_ROWS
+        most_rows, fewest_columns = target.long_rows
+        if columns >= fewest_columns and SizeClass.LONG_ROWS in self.size_classes:
+            streams_rows = self.program.has_dense_rows and self.reducer.registers <= 2
+            if rows <= most_rows or streams_rows:
+                return SizeClass.LONG_ROWS
+        return SizeClass.FEW_ROWS if rows <= target.row_limit(self.program) else SizeClass.MANY_ROWS
+
+    def source(self, target: Target, size_class: SizeClass) -> Source:
+        if self.reducer is None:
+            return target.values(self.program, self.signature, self.lists)
+        return target.reduction(self.program, self.reducer, self.signature, size_class)
+
+
+def _reducer(job: Job, formula: Node) -> Reducer:
+    dtype, index_dtype = formula.dtype, "int64" if job.long_axis else "int32"
+    if job.method in ("sum", "prod"):
+        return (Sum if job.method == "sum" else Product)(dtype, in_double=formula.width <= NARROW)
+    if job.method == "logsumexp":
+        return LogSumExp(dtype, job.fast_math)
+    if job.method in ("min", "max"):
+        return Extremum(dtype, job.method == "max", index_dtype)
+    return ranking(dtype, {"Kmin": False, "Kmax": True}[job.method], index_dtype, job.ranks)
+
+
+def _slots(listing: Listing) -> tuple[str, ...]:
+    kinds = {
+        detail[0]: "array" if op == "array" else dtype
+        for op, _, detail, _, dtype, _ in listing.lines
+        if op in ("array", "number")
+    }
+    return tuple(kinds[slot] for slot in range(len(kinds)))
+
+
+def _set_apart(roots: Sequence[Node], signature: Signature) -> tuple[list[Node], list[Prelude]]:
+    """Replaces each long fold that depends on at most one index by an array of its values."""
+
+    def stays(node: Node) -> bool:
+        return node.axes == PAIR or not has_long_fold(node)
+
+    preludes: list[Prelude] = []
+    new: dict[Node, Node] = {}
+    for node in walk(roots, stays):
+        if stays(node):
+            new[node] = node.over(tuple(new[arg] for arg in node.args))
+            continue
+        read = Input(len(signature.slots) + len(preludes), node.dtype, (0, node.axes))
+        new[node] = array(read, node.width, node.dtype)
+        along_columns = transposed([node]) if node.axes == ROW else [node]
+        preludes.append(Prelude(node.axes, Computation(Program(along_columns, False), signature)))
+    return [new[root] for root in roots], preludes
+
+
+def prepare(job: Job) -> Computation:
+    formulas = lowered(job.formulas(), job.fast_math)
+    slots = _slots(job.listing)
+    if job.method == "listed":
+        signature = Signature(job.batch_rank, (*slots, "array", "array"))
+        return Computation(Program(formulas, False), signature, lists=(len(slots), len(slots) + 1))
+    formulas, preludes = _set_apart(formulas, Signature(job.batch_rank, slots))
+    signature = Signature(job.batch_rank, slots + ("array",) * len(preludes))
+    if job.method == "values":
+        return Computation(Program(formulas, False), signature, preludes=tuple(preludes))
+    reducer = _reducer(job, formulas[0])
+    program = Program(interned(reducer.inputs(formulas)), True, reducer.widest_unrolled)
+    return Computation(program, signature, reducer, preludes=tuple(preludes))

@@ -1,0 +1,145 @@
+"""Plans and kernels for a CPU."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lazyred_codegen.cpu.llvm import LlvmBuilder, Module
+from lazyred_codegen.cpu.machine import Cpu
+from lazyred_codegen.cpu.skeleton import CANCELLED, FINISHING, NEXT_TASK, CpuSkeleton, control
+from lazyred_codegen.formula.graph import PAIR
+from lazyred_codegen.kernel.arguments import Arguments, Signature
+from lazyred_codegen.kernel.evaluate import SUM_BLOCK
+from lazyred_codegen.kernel.listed import emit_values
+from lazyred_codegen.kernel.plan import Plan, SizeClass, Source, Tile, workspace_bytes
+from lazyred_codegen.kernel.program import Program
+from lazyred_codegen.kernel.tasks import Span, States, decode_task
+from lazyred_codegen.kernel.values import Pointer, Value
+from lazyred_codegen.reducers.base import LONGEST_TILE, Reducer
+
+ENTRY = "kernel"
+"""Its arguments: the table, the words shared among threads, and this thread's scratch."""
+
+_CODE_BUDGET = 600
+"""Instructions in an unrolled tile. More gains little speed for its compile time."""
+_WORKSPACE_BUDGET = 1 << 20
+
+
+@dataclass(frozen=True)
+class CpuTarget:
+    cpu: Cpu
+
+    few_rows = 32
+    long_rows = (4, 256)
+    """The most rows, and the fewest columns, of that size class."""
+
+    def row_limit(self, program: Program) -> int:
+        """The most rows that count as few."""
+        return self.few_rows
+
+    def _lanes(self, program: Program) -> int:
+        of_pairs = [node for node in program.nodes if node.axes == PAIR] or program.roots
+        in_single = any(node.dtype == "float32" for node in of_pairs)
+        return self.cpu.lanes("float32" if in_single else "float64")
+
+    def _sweep_tile(self, program: Program, reducer: Reducer, tallest: int) -> Tile:
+        size = program.unrolled_size + program.width * 2
+        held = (
+            sum(t.width for t in program.narrow_terms.of_rows) + program.width * reducer.registers
+        )
+        rows = tallest
+        while rows > 1 and (rows * held > 3 * self.cpu.vector_registers // 4 or reducer.votes):
+            rows //= 2
+        across = LONGEST_TILE // min(rows, 2) if reducer.tests_tiles else 1 + (rows == 1)
+        while rows * across > 1 and rows * across * size > _CODE_BUDGET:
+            rows, across = (rows // 2, across) if rows >= across else (rows, across // 2)
+        return Tile(rows, across)
+
+    def plan(self, program: Program, reducer: Reducer, size_class: SizeClass) -> Plan:
+        lanes = self._lanes(program)
+        if size_class is SizeClass.LONG_ROWS:
+            return Plan(size_class, lanes, lanes)
+        tallest = 1 if size_class is SizeClass.FEW_ROWS else 4
+        sweep = self._sweep_tile(program, reducer, tallest)
+        if program.is_narrow:
+            granule = sweep.rows * lanes
+            return Plan(size_class, lanes, lanes, 16 * tallest * lanes, 256, granule, sweep)
+        rows = min(tallest, self.cpu.vector_registers // 8)
+        tile = Tile(rows, 8 if rows == 1 else 4)
+        if sum(node.axes == PAIR and node.width > 1 for node in program.nodes) > _CODE_BUDGET // 8:
+            tile = Tile(1, 2)
+        output = tile if reducer.registers == 1 else Tile(1, 2 if reducer.registers < 4 else 1)
+        granule = max(rows, sweep.rows) * lanes
+        block_rows, block_columns = 4 * granule, 128 if program.has_wide_output else 256
+        while True:
+            # The padding spreads the columns of a chunk over the cache's sets.
+            staged = (SUM_BLOCK * granule, (SUM_BLOCK + 16) * block_columns)
+            plan = Plan(
+                *(size_class, lanes, lanes, block_rows, block_columns, granule),
+                *(sweep, tile, output, SUM_BLOCK, SUM_BLOCK),
+                component_granule=output.across if program.has_wide_output else 1,
+                staged_elements=staged,
+                staged_output_elements=staged,
+            )
+            if block_columns == 16 or workspace_bytes(program, plan, True) <= _WORKSPACE_BUDGET:
+                return plan
+            if block_rows > granule:
+                block_rows //= 2
+            else:
+                block_columns //= 2
+
+    def reduction(
+        self, program: Program, reducer: Reducer, signature: Signature, size_class: SizeClass
+    ) -> Source:
+        """One function that reduces tasks, and finishes them at once unless they are split."""
+        plan = self.plan(program, reducer, size_class)
+        builder = LlvmBuilder(Module(self.cpu, plan.lanes))
+        arguments = Arguments(builder, signature)
+        workspace = Pointer(builder, "%scratch", "int8")
+        room = workspace_bytes(program, plan, row_terms=True)
+        splits, finishing = arguments["splits"], control(builder)[FINISHING] > 0
+        for claimed in _claimed(
+            builder, arguments["tasks"] // builder.select(finishing, splits, 1)
+        ):
+            number = builder.select(finishing, claimed * splits, claimed)
+            task = decode_task(arguments, number)
+            shared = arguments["state"] + number * arguments["state_bytes"]
+            scratch = builder.value("ptrtoint ptr %scratch to i64", "int64", False)
+            start = builder.pointer(builder.select(splits > 1, shared, scratch + room), "int8")
+            states = States(arguments, reducer, plan, start)
+            with builder.when(~finishing):
+                CpuSkeleton(arguments, program, reducer, plan, task, states, workspace).emit()
+            with builder.when(finishing | splits.equals(1)):
+                for row in builder.loop(0, task.rows.length):
+                    for component in builder.loop(0, task.components.length):
+                        cell = states.merge(row, component, Span(builder.offset(0), states.parts))
+                        states.finish(task, row, component, cell)
+        return Source(_module_text(builder), plan, arguments.widths, room)
+
+    def values(
+        self, program: Program, signature: Signature, lists: tuple[int, int] | None
+    ) -> Source:
+        lanes = self._lanes(program)
+        builder = LlvmBuilder(Module(self.cpu, lanes))
+        arguments = Arguments(builder, signature)
+        for number in _claimed(builder, arguments["tasks"]):
+            task = decode_task(arguments, number)
+            arguments.enter_batch(task.batch)
+            for row in builder.loop(*task.rows):
+                for first in builder.loop(*task.columns, lanes):
+                    column = builder.consecutive(first, task.columns.stop)
+                    emit_values(arguments, program, lists, task.batch, row, column)
+        plan = Plan(SizeClass.LONG_ROWS, lanes, lanes)
+        return Source(_module_text(builder), plan, arguments.widths, reduces=False)
+
+
+def _claimed(builder: LlvmBuilder, count: Value) -> Iterator[Value]:
+    """Threads take tasks from one counter, so a slow core just takes fewer."""
+    for leave_if in builder.repeat():
+        number = builder.fetch_and_increment(control(builder) + NEXT_TASK)
+        leave_if((number >= count) | (builder.load_shared(control(builder) + CANCELLED) > 0))
+        yield number
+
+
+def _module_text(builder: LlvmBuilder) -> str:
+    builder.define(ENTRY, f"void @{ENTRY}(ptr noalias %table, ptr %control, ptr %scratch)")
+    return builder.module.text()

@@ -1,0 +1,206 @@
+"""The kernel language, spelled as CUDA C++. Each thread runs it on scalars."""
+
+import math
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from lazyred_codegen.dtypes import is_float
+from lazyred_codegen.kernel.builder import COMPARISONS, Builder
+from lazyred_codegen.kernel.values import Pointer, Value, Variable
+
+# An emulator that runs this source on a CPU brings its own twins of these.
+PRELUDE = """\
+#ifndef LAZYRED_EMULATED
+#define DYNAMIC_SHARED(name) extern __shared__ __align__(16) unsigned char name[]
+#define ONE_INSTRUCTION(name, ptx) \\
+  __device__ __forceinline__ float name(float x) { \\
+    float y; asm(ptx " %0, %1;" : "=f"(y) : "f"(x)); return y; }
+ONE_INSTRUCTION(approximate_exp2, "ex2.approx.ftz.f32")
+ONE_INSTRUCTION(approximate_sqrt, "sqrt.approx.f32")
+ONE_INSTRUCTION(approximate_rsqrt, "rsqrt.approx.f32")
+__device__ __forceinline__ float approximate_divide(float a, float b) {
+  float y; asm("div.full.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
+#endif
+"""
+
+_TYPES = {
+    "bool": "bool",
+    "int8": "signed char",
+    "uint8": "unsigned char",
+    "int16": "short",
+    "uint16": "unsigned short",
+    "int32": "int",
+    "uint32": "unsigned",
+    "int64": "long long",
+    "float32": "float",
+    "float64": "double",
+}
+_INFIX = {
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "shift_left": "<<",
+    "shift_right": ">>",
+    "less": "<",
+    "less_equal": "<=",
+    "equal": "==",
+}
+_BIT_CASTS = {
+    "float32": "__int_as_float",
+    "int32": "__float_as_int",
+    "float64": "__longlong_as_double",
+    "int64": "__double_as_longlong",
+}
+_C_NAMES = {"abs": "fabs", "minimum": "fmin", "maximum": "fmax"}
+
+
+class CudaBuilder(Builder):
+    lanes = 1
+    counter = "int32"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._depth = 1
+
+    def write(self, line: str) -> None:
+        self.lines.append("  " * self._depth + line)
+
+    def value(self, expression: str, dtype: str) -> Value:
+        name = self.fresh_name()
+        self.write(f"const {_TYPES[dtype]} {name} = {expression};")
+        return Value(self, name, dtype, False)
+
+    def builtin(self, name: str, dtype: str = "int32") -> Value:
+        return self.once((name, dtype), lambda: self.value(name, dtype))
+
+    def barrier(self) -> None:
+        if not self.lines[-1].endswith("__syncthreads();"):
+            self.write("__syncthreads();")
+
+    def shared_memory(self) -> Pointer:
+        self.write("DYNAMIC_SHARED(shared);")
+        return Pointer(self, "shared", "uint8")
+
+    def vote(self, condition: Value) -> Value:
+        return self.value(f"__any_sync(0xffffffffu, {condition.text})", "bool")
+
+    def spell(self, number: float, dtype: str) -> str:
+        if dtype == "bool":
+            return "true" if number else "false"
+        if not is_float(dtype):
+            suffix = "LL" if dtype == "int64" else ""
+            # The most negative integer has no literal of its own type.
+            return f"{number}{suffix}" if number >= 0 else f"({number + 1}{suffix} - 1)"
+        if math.isfinite(number):
+            return f"({number!r}{'f' if dtype == 'float32' else ''})"
+        real, integer = ("f", "i") if dtype == "float32" else ("d", "q")
+        (bits,) = struct.unpack(integer, struct.pack(real, number))
+        return f"{_BIT_CASTS[dtype]}({bits}{'LL' if integer == 'q' else ''})"
+
+    def emit_operation(self, name: str, values: Sequence[Value]) -> Value:
+        dtype, texts = values[0].dtype, [value.text for value in values]
+        if name in _INFIX:
+            expression = f" {_INFIX[name]} ".join(texts)
+        elif name in ("quotient", "remainder"):
+            sign = "/" if name == "quotient" else "%"
+            expression = f"(unsigned {_TYPES[dtype]}){texts[0]} {sign} {texts[1]}"
+        elif name == "negate":
+            expression = f"-{texts[0]}"
+        elif not is_float(dtype):
+            operands = [texts[0], f"-{texts[0]}"] if name == "abs" else texts
+            expression = f"{'min' if name == 'minimum' else 'max'}({', '.join(operands)})"
+        elif name.startswith("approximate_") and dtype == "float32":
+            expression = f"{name}({', '.join(texts)})"
+        else:
+            function = _C_NAMES.get(name, name.removeprefix("approximate_"))
+            expression = f"{function}{'f' if dtype == 'float32' else ''}({', '.join(texts)})"
+        return self.value(expression, "bool" if name in COMPARISONS else dtype)
+
+    def emit_select(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
+        return self.value(f"{condition.text} ? {chosen.text} : {otherwise.text}", chosen.dtype)
+
+    def emit_cast(self, value: Value, dtype: str) -> Value:
+        return self.value(f"({_TYPES[dtype]}){value.text}", dtype)
+
+    def reinterpret(self, value: Value, dtype: str) -> Value:
+        return self.value(f"{_BIT_CASTS[dtype]}({value.text})", dtype)
+
+    def declare(self, dtype: str, varying: bool) -> str:
+        name = self.fresh_name("variable")
+        self.write(f"{_TYPES[dtype]} {name};")
+        return name
+
+    def read_variable(self, variable: Variable) -> Value:
+        return self.value(variable.text, variable.dtype)
+
+    def write_variable(self, variable: Variable, value: Value) -> None:
+        self.write(f"{variable.text} = {value.text};")
+
+    def local_array(self, dtype: str, length: int) -> Pointer:
+        name = self.fresh_name("array")
+        self.write(f"{_TYPES[dtype]} {name}[{length}];")
+        return Pointer(self, name, dtype)
+
+    def argument(self, position: int) -> Value:
+        return Value(self, f"table.word[{position}]", "int64", False)
+
+    def _address(self, expression: str, dtype: str) -> str:
+        def emit() -> str:
+            name = self.fresh_name("p")
+            self.write(f"{_TYPES[dtype]}* const {name} = ({_TYPES[dtype]}*)({expression});")
+            return name
+
+        return self.once((expression, dtype, "address"), emit)
+
+    def pointer(self, address: Value, dtype: str) -> Pointer:
+        # Known to be global, loads can pass stores to shared memory.
+        return Pointer(
+            self, self._address(f"__cvta_global_to_generic({address.text})", dtype), dtype
+        )
+
+    def advance(self, pointer: Pointer, offset: Value) -> str:
+        if offset.literal == 0:
+            return pointer.text
+        return self._address(f"{pointer.text} + {offset.text}", pointer.dtype)
+
+    def retype(self, pointer: Pointer, dtype: str) -> str:
+        return self._address(pointer.text, dtype)
+
+    def load(self, pointer: Pointer, offset: Value) -> Value:
+        return self.value(f"{pointer.text}[{offset.text}]", pointer.dtype)
+
+    def store(self, pointer: Pointer, offset: Value, value: Value, where: Value | None) -> None:
+        guard = "" if where is None else f"if ({where.text}) "
+        self.write(f"{guard}{pointer.text}[{offset.text}] = {value.text};")
+
+    @contextmanager
+    def _braces(self, header: str) -> Iterator[None]:
+        self.write(f"{header} {{")
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.write("}")
+
+    @contextmanager
+    def emit_loop(self, start: Value, stop: Value, step: Value, unroll: int) -> Iterator[Value]:
+        name = self.fresh_name("n")
+        self.write(f"#pragma unroll {unroll}")
+        steps = f"{name} = {start.text}; {name} < {stop.text}; {name} += {step.text}"
+        with self._braces(f"for ({_TYPES[start.dtype]} {steps})"):
+            yield Value(self, name, start.dtype, False)
+
+    @contextmanager
+    def emit_repeat(self) -> Iterator[Callable[[Value], None]]:
+        self.write("#pragma unroll 1")
+        with self._braces("for (;;)"):
+            yield lambda condition: self.write(f"if ({condition.text}) break;")
+
+    @contextmanager
+    def emit_branch(self, condition: Value) -> Iterator[None]:
+        with self._braces(f"if ({condition.text})"):
+            yield

@@ -1,0 +1,190 @@
+"""Plans and kernels for a CUDA GPU. The source is the same for every architecture."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lazyred_codegen.cuda.skeleton import PADDING, CudaSkeleton
+from lazyred_codegen.cuda.source import PRELUDE, CudaBuilder
+from lazyred_codegen.dtypes import ITEM_BYTES
+from lazyred_codegen.formula.graph import PAIR
+from lazyred_codegen.kernel.arguments import Arguments, Signature
+from lazyred_codegen.kernel.listed import emit_values
+from lazyred_codegen.kernel.plan import Plan, SizeClass, Source, Tile, workspace_bytes
+from lazyred_codegen.kernel.program import Program
+from lazyred_codegen.kernel.tasks import Span, States, decode_task
+from lazyred_codegen.kernel.values import Value
+from lazyred_codegen.reducers.base import LONGEST_TILE, Reducer
+
+WARP = 32
+PLAIN_BLOCK = 128
+"""The threads of a block in which each works for itself."""
+SHARED_BUDGET = 56 * 1024
+"""Within every architecture's limit. A larger workspace lives in global memory."""
+MOST_WORDS_BY_VALUE = 500
+"""Kernel parameters may take 4 KB. A longer table is passed by its address."""
+_CODE_BUDGET = 500
+_HELD_REGISTERS = 48
+
+# Threads, rows and columns of a block, and each thread's tile, from the fastest to the smallest.
+_WIDE_SHAPES = {
+    SizeClass.MANY_ROWS: [
+        (128, 128, 64, Tile(8, 8)),
+        (128, 64, 64, Tile(8, 4)),
+        (128, 64, 32, Tile(4, 4)),
+    ],
+    SizeClass.FEW_ROWS: [],
+}
+_SMALL_SHAPE = (128, 32, 16, Tile(2, 2))
+
+
+@dataclass(frozen=True)
+class CudaTarget:
+    long_rows = (8, 1024)
+    """The most rows, and the fewest columns, of that size class."""
+
+    def row_limit(self, program: Program) -> int:
+        """The most rows that count as few."""
+        return 1536 if program.is_narrow else 511
+
+    def _sweep_tile(self, program: Program, reducer: Reducer, tallest: int) -> Tile:
+        words = max(ITEM_BYTES[root.dtype] // 4 for root in program.roots) or 1
+        held = (
+            sum(t.width for t in program.narrow_terms.of_rows) + program.width * reducer.registers
+        )
+        size = program.unrolled_size + program.width * 2
+        rows = tallest
+        while rows > 1 and (rows * held * words > _HELD_REGISTERS or reducer.votes):
+            rows //= 2
+        across = LONGEST_TILE
+        while rows * across > 1 and rows * across * size > _CODE_BUDGET:
+            rows, across = (rows // 2, across) if rows >= across else (rows, across // 2)
+        return Tile(rows, across)
+
+    def _narrow_plans(
+        self, program: Program, reducer: Reducer, size_class: SizeClass
+    ) -> Iterator[Plan]:
+        threads, tallest = (WARP, 1) if size_class is SizeClass.FEW_ROWS else (128, 4)
+        tile = self._sweep_tile(program, reducer, tallest)
+        rows = threads * tile.rows
+        for columns in (2 * threads, threads, WARP):
+            yield Plan(size_class, threads, WARP, rows, columns, rows, tile)
+
+    def _wide_plans(
+        self, program: Program, reducer: Reducer, size_class: SizeClass
+    ) -> Iterator[Plan]:
+        streamed = [node for node in program.nodes if node.axes == PAIR and node.width > 1]
+        in_double = any(ITEM_BYTES[node.dtype] == 8 for node in [*streamed, *program.roots])
+        largest = 4 if len(streamed) > 40 else 16 if len(streamed) > 10 else 32 if in_double else 64
+        if program.has_wide_output and program.wide_terms(program.roots).of_rows:
+            largest //= 2
+        sweep = self._sweep_tile(program, reducer, 1)
+        shapes = [s for s in _WIDE_SHAPES[size_class] if s[3].rows * s[3].across <= largest]
+        for threads, rows, columns, tile in [*shapes, _SMALL_SHAPE]:
+            output = tile if reducer.registers == 1 else Tile(1, 1)
+            output_chunk = threads // (rows // output.rows) * output.across
+            for chunk in (128, 32, 8) if rows == WARP else (16,):
+                yield Plan(
+                    *(size_class, threads, WARP, rows, columns, rows, sweep, tile, output),
+                    chunk=chunk,
+                    output_chunk=output_chunk,
+                    component_granule=output_chunk if program.has_wide_output else 1,
+                    staged_elements=(chunk * (rows + PADDING), chunk * (columns + PADDING)),
+                    staged_output_elements=(0, columns * output_chunk),
+                )
+
+    def plan(self, program: Program, reducer: Reducer, size_class: SizeClass) -> Plan:
+        """The first that fits in shared memory, or else the smallest."""
+        if size_class is SizeClass.LONG_ROWS:
+            return Plan(size_class, WARP, WARP)
+        plans = self._narrow_plans if program.is_narrow else self._wide_plans
+        for plan in plans(program, reducer, size_class):
+            if workspace_bytes(program, plan, row_terms=False) <= SHARED_BUDGET:
+                break
+        return plan
+
+    def reduction(
+        self, program: Program, reducer: Reducer, signature: Signature, size_class: SizeClass
+    ) -> Source:
+        """Two entry points: `reduce` leaves states in memory, `finish` merges them into outputs."""
+        plan = self.plan(program, reducer, size_class)
+        room = workspace_bytes(program, plan, row_terms=False)
+        builder = CudaBuilder()
+        arguments = Arguments(builder, signature)
+        block = builder.builtin("blockIdx.x", "int64")
+        if room <= SHARED_BUDGET:
+            workspace = builder.shared_memory()
+        else:
+            workspace = arguments.pointer("workspace", "uint8") + block * room
+        for number in builder.loop(
+            block, arguments["tasks"], builder.builtin("gridDim.x", "int64")
+        ):
+            task, states = decode_task(arguments, number), _states(arguments, reducer, plan, number)
+            CudaSkeleton(arguments, program, reducer, plan, task, states, workspace).emit()
+        entries = [
+            _entry("reduce", plan.lanes, builder),
+            _entry("finish", PLAIN_BLOCK, _finish(signature, reducer, plan), "step", "fan"),
+        ]
+        return Source(_module_text(arguments, entries), plan, arguments.widths, room)
+
+    def values(
+        self, program: Program, signature: Signature, lists: tuple[int, int] | None
+    ) -> Source:
+        builder = CudaBuilder()
+        arguments = Arguments(builder, signature)
+        for item in _items(builder, arguments["tasks"]):
+            line, column = item // arguments["columns"], item % arguments["columns"]
+            batch, row = line // arguments["rows"], line % arguments["rows"]
+            arguments.enter_batch(batch)
+            emit_values(arguments, program, lists, batch, row, column)
+        text = _module_text(arguments, [_entry("evaluate", PLAIN_BLOCK, builder)])
+        return Source(
+            text, Plan(SizeClass.LONG_ROWS, PLAIN_BLOCK, WARP), arguments.widths, reduces=False
+        )
+
+
+def _states(arguments: Arguments, reducer: Reducer, plan: Plan, task: Value) -> States:
+    start = arguments.pointer("state", "uint8") + task * arguments["state_bytes"]
+    return States(arguments, reducer, plan, start)
+
+
+def _items(builder: CudaBuilder, count: Value) -> Iterator[Value]:
+    """One for each thread; with more items than a grid has threads, several."""
+    first = builder.builtin("blockIdx.x", "int64") * PLAIN_BLOCK + builder.builtin("threadIdx.x")
+    return builder.loop(first, count, builder.builtin("gridDim.x", "int64") * PLAIN_BLOCK)
+
+
+def _finish(signature: Signature, reducer: Reducer, plan: Plan) -> CudaBuilder:
+    """One level of a tree: a thread merges `fan` states that are `step` apart. The top finishes."""
+    builder = CudaBuilder()
+    arguments = Arguments(builder, signature)
+    step, fan = (Value(builder, name, "int64", False) for name in ("step", "fan"))
+    parts = _states(arguments, reducer, plan, builder.offset(0)).parts
+    sizes = [arguments["task_rows"], arguments["task_components"], (parts - 1) // (step * fan) + 1]
+    count = arguments["tasks"] // arguments["splits"] * sizes[0] * sizes[1] * sizes[2]
+    for item in _items(builder, count):
+        digits, rest = [], item
+        for size in sizes:
+            digits.append(rest % size)
+            rest = rest // size
+        (row, component, group), number = digits, rest * arguments["splits"]
+        task, states = decode_task(arguments, number), _states(arguments, reducer, plan, number)
+        with builder.when((row < task.rows.length) & (component < task.components.length)):
+            first = group * step * fan
+            cell = states.merge(
+                row, component, Span(first, builder.minimum(first + step * fan, parts)), step
+            )
+            with builder.when(sizes[2].equals(1)):
+                states.finish(task, row, component, cell)
+    return builder
+
+
+def _entry(name: str, threads: int, builder: CudaBuilder, *integers: str) -> str:
+    parameters = ", ".join(["const Table table", *(f"long long {n}" for n in integers)])
+    header = f'extern "C" __global__ void __launch_bounds__({threads}) {name}({parameters})'
+    return "\n".join([header + " {", *builder.lines, "}\n"])
+
+
+def _module_text(arguments: Arguments, entries: list[str]) -> str:
+    by_value = arguments.words <= MOST_WORDS_BY_VALUE
+    table = f"long long word[{arguments.words}]" if by_value else "const long long* word"
+    return "\n".join([PRELUDE, f"struct Table {{ {table}; }};\n", *entries])

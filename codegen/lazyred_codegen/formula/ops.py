@@ -1,0 +1,120 @@
+"""The table of elementwise operations, each with its derivative.
+
+A primitive is one that the targets' builders know by its name. A composite also has an `expand`:
+it is differentiated by its own rule, which guards what the naive one would get wrong, and only
+then replaced by primitives. Functions that need no such rule are in `functions`.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lazyred_codegen.formula.graph import Node, where
+from lazyred_codegen.formula.graph import elementwise as call
+
+Rule = Callable[..., Node]
+
+
+@dataclass(frozen=True)
+class Op:
+    derivative: tuple[Rule | None, ...] = ()
+    """For each argument, (g, result, *arguments) -> g times the partial derivative; None for 0."""
+    expand: Rule | None = None
+
+
+def _op(*derivative: Rule | None, expand: Rule | None = None) -> Op:
+    return Op(derivative, expand)
+
+
+def _share(g: Node, ahead: Node, tied: Node) -> Node:
+    return where(tied, g * 0.5, where(ahead, g, 0))
+
+
+def _sigmoid(x: Node) -> Node:
+    return 1 / (1 + call("exp", -x))
+
+
+def _softplus(x: Node) -> Node:
+    return where(x > 0, x, 0) + call("log1p", call("exp", -call("abs", x)))
+
+
+def _sinc_slope(x: Node) -> Node:
+    # The quotient cancels near 0, where the series takes over.
+    series = x * 0
+    for n in range(9, 0, -1):
+        series = series * (x * x) + (-1) ** n * 2 * n / math.factorial(2 * n + 1)
+    return where(call("abs", x) < 1, series * x, (call("cos", x) - call("sinxdivx", x)) / x)
+
+
+def _round_away(x: Node) -> Node:
+    whole = call("trunc", x)
+    return where(call("abs", x - whole) >= 0.5, whole + call("copysign", 1, x), whole)
+
+
+_SIDES = (lambda g, y, a, b: g / b, lambda g, y, a, b: -g * (y / b))
+
+OPS: dict[str, Op] = {
+    "add": _op(lambda g, y, a, b: g, lambda g, y, a, b: g),
+    "subtract": _op(lambda g, y, a, b: g, lambda g, y, a, b: -g),
+    "multiply": _op(lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
+    "divide": _op(*_SIDES),
+    "exact_divide": _op(*_SIDES),  # Correctly rounded, under fast maths too.
+    "negate": _op(lambda g, y, x: -g),
+    "abs": _op(lambda g, y, x: g * call("sign", x)),
+    "copysign": _op(lambda g, y, a, b: g * call("sign", a) * call("sign", y), None),
+    "fmod": _op(lambda g, y, a, b: g, lambda g, y, a, b: -g * call("round", (a - y) / b)),
+    "sqrt": _op(lambda g, y, x: where(y.equals(0), 0, g * 0.5 / y)),
+    "rsqrt": _op(lambda g, y, x: g * -0.5 * (y / x)),
+    "exp": _op(lambda g, y, x: g * y),
+    "expm1": _op(lambda g, y, x: g * call("exp", x)),
+    "log": _op(lambda g, y, x: g / x),
+    "log1p": _op(lambda g, y, x: g / (1 + x)),
+    "pow": _op(
+        lambda g, y, a, b: g * where(b.equals(0), 0, b * call("pow", a, b - 1)),
+        lambda g, y, a, b: g * where(a.equals(0) & (b >= 0), 0, y * call("log", a)),
+    ),
+    "sin": _op(lambda g, y, x: g * call("cos", x)),
+    "cos": _op(lambda g, y, x: -g * call("sin", x)),
+    "tan": _op(lambda g, y, x: g * (1 + y * y)),
+    "asin": _op(lambda g, y, x: g * call("rsqrt", (1 - x) * (1 + x))),
+    "acos": _op(lambda g, y, x: -g * call("rsqrt", (1 - x) * (1 + x))),
+    "atan": _op(lambda g, y, x: g / (1 + x * x)),
+    "atan2": _op(
+        lambda g, y, a, b: where(a.equals(0) & b.equals(0), 0, g * (b / (a * a + b * b))),
+        lambda g, y, a, b: where(a.equals(0) & b.equals(0), 0, -g * (a / (a * a + b * b))),
+    ),
+    "tanh": _op(lambda g, y, x: g * (1 - y * y)),
+    "erf": _op(lambda g, y, x: g * (2 / math.sqrt(math.pi)) * call("exp", -(x * x))),
+    "floor": _op(None),
+    "ceil": _op(None),
+    "trunc": _op(None),
+    "cast": _op(lambda g, y, x: g),
+    "broadcast": _op(lambda g, y, x: g),
+    "where": _op(None, lambda g, y, c, a, b: where(c, g, 0), lambda g, y, c, a, b: where(c, 0, g)),
+    # Composites.
+    "detach": _op(None, expand=lambda x: x),
+    "square": _op(lambda g, y, x: g * 2 * x, expand=lambda x: x * x),
+    "sign": _op(None, expand=lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype)),
+    "round": _op(None, expand=_round_away),
+    "relu": _op(lambda g, y, x: where(x < 0, 0, g), expand=lambda x: where(x < 0, 0, x)),
+    "lesser": _op(
+        lambda g, y, a, b: _share(g, ~(a > b), a.equals(b)),
+        lambda g, y, a, b: _share(g, ~(b > a), a.equals(b)),
+        expand=lambda a, b: where((a < b) | a.is_nan(), a, b),
+    ),
+    "greater": _op(
+        lambda g, y, a, b: _share(g, ~(a < b), a.equals(b)),
+        lambda g, y, a, b: _share(g, ~(b < a), a.equals(b)),
+        expand=lambda a, b: where((a > b) | a.is_nan(), a, b),
+    ),
+    "sigmoid": _op(lambda g, y, x: g * (y * call("sigmoid", -x)), expand=_sigmoid),
+    "softplus": _op(lambda g, y, x: g * call("sigmoid", x), expand=_softplus),
+    "xlogx": _op(
+        lambda g, y, x: where(g.equals(0) & x.equals(0), 0, g * (call("log", x) + 1)),
+        expand=lambda x: where(x.equals(0), 0, x * call("log", x)),
+    ),
+    "sinxdivx": _op(
+        lambda g, y, x: g * _sinc_slope(x),
+        expand=lambda x: where(x.equals(0), 1, call("sin", x) / x),
+    ),
+}

@@ -1,0 +1,173 @@
+"""Rewrites that turn a formula into what a kernel computes.
+
+Each rule looks only at a node and what lies below it. So a subexpression has the same bits in
+every formula that holds it, a gradient included. No rule changes a result for NaN or infinity.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from lazyred_codegen.dtypes import is_float
+from lazyred_codegen.formula.graph import (
+    PAIR,
+    Node,
+    elementwise,
+    interned,
+    literal,
+    literal_value,
+    transform,
+    walk,
+    where,
+)
+from lazyred_codegen.formula.ops import OPS
+from lazyred_codegen.formula.structure import is_elementwise, starts, take
+
+Rule = Callable[[Node], Node | None]
+Rules = dict[str, Sequence[Rule]]
+
+_RANGE = {
+    "float32": (2.0**-149, 3.4028234663852886e38),
+    "float64": (5e-324, 1.7976931348623157e308),
+}
+
+
+def _times_one(node: Node) -> Node | None:
+    a, b = node.args
+    return a if literal_value(b) == 1 else b if literal_value(a) == 1 else None
+
+
+def _sign_into_constant(node: Node) -> Node | None:
+    """(-a) * c is a * (-c), where the sign costs nothing per pair; likewise (-a) / c."""
+    a, b = node.args
+    if a.op == "negate" and a.axes and not b.axes:
+        return node.over((a.args[0], -b))
+    if b.op == "negate" and b.axes and not a.axes:
+        return node.over((-a, b.args[0]))
+    return None
+
+
+def _double_negation(node: Node) -> Node | None:
+    return node.args[0].args[0] if node.args[0].op == "negate" else None
+
+
+def _negated_product(node: Node) -> Node | None:
+    """A sign goes to a product's cheaper factor, which leaves a product to fuse into a sum."""
+    (x,) = node.args
+    if x.op != "multiply" or x.axes != PAIR:
+        return None
+    a, b = x.args
+    return -a * b if (a.axes == PAIR, a.width) <= (b.axes == PAIR, b.width) else a * -b
+
+
+def _slice_of_concat(node: Node) -> Node | None:
+    (x,) = node.args
+    if x.op == "slice":
+        return take(x.args[0], x.detail + node.detail, node.width)
+    if x.op == "concat":
+        for part, start in zip(x.args, starts(x.args), strict=True):
+            if start <= node.detail and node.detail + node.width <= start + part.width:
+                return take(part, node.detail - start, node.width)
+    return None
+
+
+def _slice_towards_leaves(node: Node) -> Node | None:
+    """Slices the one-sided terms of an elementwise formula, which can then be tiled."""
+
+    def passes_through(part: Node) -> bool:
+        return part.axes == PAIR and part.width > 1 and is_elementwise(part)
+
+    if node.width == 1 or not passes_through(node.args[0]):
+        return None
+    sliced: dict[Node, Node] = {}
+    for part in walk(node.args, passes_through):
+        if passes_through(part):
+            args = tuple(sliced[arg] for arg in part.args)
+            sliced[part] = Node(part.op, args, part.detail, node.width, part.dtype)
+        else:
+            sliced[part] = part if part.width == 1 else take(part, node.detail, node.width)
+    return sliced[node.args[0]]
+
+
+def _exp_in_base_two(node: Node) -> Node:
+    """exp(c * x / d) is 2 ** (x * scale), with one scale computed outside the pair loop."""
+    (x,) = node.args
+    scale = literal(math.log2(math.e), "float64")
+    factors = []
+    while x.axes:
+        if x.op == "negate":
+            scale, x = -scale, x.args[0]
+        elif x.op in ("multiply", "divide", "approximate_divide") and not x.args[1].axes:
+            factors.append(x.args[1].to("float64"))
+            scale = scale * factors[-1] if x.op == "multiply" else _exactly(scale, factors[-1])
+            x = x.args[0]
+        elif x.op == "multiply" and not x.args[0].axes:
+            factors.append(x.args[0].to("float64"))
+            scale, x = scale * factors[-1], x.args[1]
+        else:
+            break
+    if factors:
+        # From ordinary factors no 0 or infinity may arise: 0 * inf would be a new NaN.
+        tiny, huge = _RANGE[node.dtype]
+        size = elementwise("abs", scale)
+        bounded = where(size < tiny, tiny, where(size > huge, huge, size))
+        ordinary = [~f.equals(0) & (elementwise("abs", f) < math.inf) for f in factors]
+        scale = where(
+            reduce(Node.__and__, ordinary), elementwise("copysign", bounded, scale), scale
+        )
+    return elementwise("approximate_exp2", x * scale.to(node.dtype))
+
+
+def _exactly(a: Node, b: Node) -> Node:
+    return elementwise("exact_divide", a, b)
+
+
+def _approximated(node: Node) -> Node | None:
+    if node.dtype != "float32" or not node.axes:
+        return None
+    return elementwise(f"approximate_{node.op}", *node.args)
+
+
+def _expansion(node: Node) -> Node | None:
+    expand = OPS[node.op].expand
+    return None if expand is None else expand(*node.args)
+
+
+def _integers_are_never_nan(node: Node) -> Node | None:
+    a, b = node.args
+    return literal(True, "bool") if a is b and a.width == 1 and not is_float(a.dtype) else None
+
+
+EXACT: Rules = {
+    **{name: [_expansion] for name, op in OPS.items() if op.expand is not None},
+    "multiply": [_times_one, _sign_into_constant],
+    "divide": [_sign_into_constant],
+    "negate": [_double_negation, _negated_product],
+    "equal": [_integers_are_never_nan],
+    "slice": [_slice_of_concat, _slice_towards_leaves],
+}
+FAST: Rules = {
+    "exp": [_exp_in_base_two],
+    "divide": [_approximated],
+    "sqrt": [_approximated],
+    "rsqrt": [_approximated],
+}
+
+
+def _apply(rules: Rules, roots: Sequence[Node]) -> list[Node]:
+    def change(node: Node) -> Node:
+        for rule in rules.get(node.op, ()):
+            if (result := rule(node)) is not None:
+                return result
+        return node
+
+    current = interned(roots)
+    while (following := transform(current, change)) != current:
+        current = interned(following)
+    return current
+
+
+def lowered(roots: Sequence[Node], fast_math: bool) -> list[Node]:
+    """The formulas simplified, in primitives alone, and interned."""
+    exact = _apply(EXACT, roots)
+    return _apply(FAST, exact) if fast_math else exact

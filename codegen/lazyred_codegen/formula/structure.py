@@ -1,0 +1,86 @@
+"""The primitives that move or combine the components of a vector, and their adjoints."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from math import prod
+
+from lazyred_codegen.dtypes import is_float
+from lazyred_codegen.formula.graph import Node, components, literal, where
+
+FOLDS = ("sum", "max", "min")
+REARRANGEMENTS = ("slice", "concat", "arrange")
+
+
+def is_elementwise(node: Node) -> bool:
+    return bool(node.args) and node.op not in FOLDS and node.op not in REARRANGEMENTS
+
+
+def broadcast(x: Node, width: int) -> Node:
+    return x if x.width == width else Node("broadcast", (x,), None, width, x.dtype)
+
+
+def zeros(width: int, dtype: str) -> Node:
+    return broadcast(literal(0, dtype), width)
+
+
+def fold(op: str, x: Node, width: int = 1) -> Node:
+    """The sum, max or min of each of `width` equal runs of components."""
+    return x if x.width == width else Node(op, (x,), None, width, x.dtype)
+
+
+def take(x: Node, start: int, width: int = 1) -> Node:
+    return x if width == x.width else Node("slice", (x,), start, width, x.dtype)
+
+
+def concat(parts: Sequence[Node]) -> Node:
+    if len(parts) == 1:
+        return parts[0]
+    return Node("concat", tuple(parts), None, sum(part.width for part in parts), parts[0].dtype)
+
+
+def starts(parts: Sequence[Node]) -> list[int]:
+    """Where each part begins in their concatenation."""
+    return list(accumulate((part.width for part in parts[:-1]), initial=0))
+
+
+def row_major_strides(shape: Sequence[int]) -> list[int]:
+    return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def arrange(x: Node, shape: Sequence[int], strides: Sequence[int]) -> Node:
+    """`x` seen as a strided tensor, and flattened.
+
+    The strides may permute the axes of `x` and, where 0, repeat it; they must skip nothing.
+    """
+    axes = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size > 1]
+    in_order = [stride for _, stride in axes] == row_major_strides([size for size, _ in axes])
+    if in_order or x.width == 1:
+        return broadcast(x, prod(shape))
+    return Node("arrange", (x,), tuple(axes), prod(shape), x.dtype)
+
+
+def position_of(extreme: Node, x: Node) -> Node:
+    """The first component at which `x` takes its max or min, `extreme`."""
+    found = x.equals(extreme) | x.is_nan() if is_float(x.dtype) else x.equals(extreme)
+    last = fold("max", components(x.width))
+    return fold("min", where(found, components(x.width), last))
+
+
+def adjoint(node: Node, cotangent: Node, position: int) -> Node:
+    """The cotangent of a linear `node`'s argument. Width 1 stands for equal components."""
+    x = node.args[position]
+    if node.op == "slice":
+        before, after = node.detail, x.width - node.detail - node.width
+        parts = zeros(before, x.dtype), broadcast(cotangent, node.width), zeros(after, x.dtype)
+        return concat([part for part in parts if part.width])
+    if node.op == "arrange":
+        # Back into the order of x, with the repeats last, where a sum gathers them.
+        steps = row_major_strides([size for size, _ in node.detail])
+        axes = sorted(zip(node.detail, steps, strict=True), key=lambda axis: -axis[0][1])
+        shape, strides = [size for (size, _), _ in axes], [step for _, step in axes]
+        return fold("sum", arrange(cotangent, shape, strides), x.width)
+    if cotangent.width == 1:
+        return cotangent
+    if node.op == "concat":
+        return take(cotangent, starts(node.args)[position], x.width)
+    return arrange(cotangent, (node.width, x.width // node.width), (1, 0))

@@ -1,0 +1,137 @@
+"""The one table of 64-bit words in which a kernel gets its arguments.
+
+    the schedule | addresses | the batch shape | each slot | the lengths of wide loops
+
+A number's slot is one word. An array's is its address, then a stride in elements for each of its
+axes (*batch, a, b, component).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lazyred_codegen.dtypes import computed_as
+from lazyred_codegen.formula.graph import PAIR, Input, Node
+from lazyred_codegen.kernel.builder import Builder
+from lazyred_codegen.kernel.values import Pointer, Value
+
+ADDRESSES = ("state", "workspace", "output0", "output1", "output2")
+
+
+class Schedule(NamedTuple):
+    """How one call is cut into tasks: by batch entry, then rows, then components, then columns."""
+
+    rows: int
+    columns: int
+    width: int
+    tasks: int
+    row_blocks: int = 1
+    task_rows: int = 1
+    windows: int = 1
+    task_components: int = 1
+    splits: int = 1
+    task_columns: int = 1
+    state_bytes: int = 0
+    """Of one task."""
+    ranks: int = 1
+    """The K of a ranking."""
+    capacity: int = 1
+    """Slots of a reducer whose state has a size that is chosen at run time."""
+
+
+class Signature(NamedTuple):
+    batch_rank: int
+    slots: tuple[str, ...]
+    """For each slot, "array", or the dtype of a number."""
+
+    def words(self, slot: str) -> int:
+        return 4 + self.batch_rank if slot == "array" else 1
+
+    @property
+    def format(self) -> str:
+        """For `struct`: the table up to the lengths of the loops."""
+        slots = ("d" if slot == "float64" else f"{self.words(slot)}q" for slot in self.slots)
+        return f"{len(Schedule._fields) + len(ADDRESSES) + self.batch_rank}q{''.join(slots)}"
+
+
+class Arguments:
+    """The table, as a kernel reads it."""
+
+    def __init__(self, builder: Builder, signature: Signature) -> None:
+        self.builder = builder
+        self._signature = signature
+        self._batch_shape = len(Schedule._fields) + len(ADDRESSES)
+        self._slot_starts = [self._batch_shape + signature.batch_rank]
+        for slot in signature.slots:
+            self._slot_starts.append(self._slot_starts[-1] + signature.words(slot))
+        self._looped: dict[Node, int] = {}
+        self._arrays: dict[int, Value] = {}
+
+    def __getitem__(self, name: str) -> Value:
+        return self.builder.argument((Schedule._fields + ADDRESSES).index(name))
+
+    def pointer(self, name: str, dtype: str) -> Pointer:
+        return self.builder.pointer(self[name], dtype)
+
+    def width_of(self, node: Node) -> Value:
+        """Read at run time, so that all wide widths share a kernel."""
+        position = self._looped.setdefault(node, len(self._looped))
+        return self.builder.argument(self._slot_starts[-1] + position)
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(node.width for node in self._looped)
+
+    @property
+    def words(self) -> int:
+        return self._slot_starts[-1] + len(self._looped)
+
+    def enter_batch(self, entry: Value) -> None:
+        """Makes later reads refer to this entry of the flattened batch."""
+        builder, rank = self.builder, self._signature.batch_rank
+        coordinates = []
+        for axis in reversed(range(1, rank)):
+            size = builder.argument(self._batch_shape + axis)
+            coordinates.append(entry % size)
+            entry = entry // size
+        coordinates = [entry, *reversed(coordinates)][:rank]
+        for slot, kind in enumerate(self._signature.slots):
+            if kind == "array":
+                self._arrays[slot] = builder.element_offset(self._strided(slot, 0, coordinates))
+
+    def _strided(
+        self, slot: int, first_axis: int, coordinates: Sequence[Value | None]
+    ) -> list[tuple[Value, Value]]:
+        strides = self._slot_starts[slot] + 1 + first_axis
+        return [
+            (coordinate, self.builder.argument(strides + axis))
+            for axis, coordinate in enumerate(coordinates)
+            if coordinate is not None
+        ]
+
+    def number(self, read: Input) -> Value:
+        assert isinstance(read.source, int)
+        word = self.builder.argument(self._slot_starts[read.source])
+        return word if read.stored == "int64" else word.bits_as(read.stored)
+
+    def element(self, read: Input, indices: Sequence[Value | None], component: Value) -> Value:
+        """An array's element, widened. `indices` has the index for each role."""
+        slot, builder = read.source, self.builder
+        assert isinstance(slot, int) and len(indices) == PAIR + 1
+        raw = "uint16" if read.stored in ("float16", "bfloat16") else read.stored
+        array = builder.pointer(builder.argument(self._slot_starts[slot]), raw) + self._arrays[slot]
+        coordinates = [*(indices[role] for role in read.roles), component]
+        terms = self._strided(slot, self._signature.batch_rank, coordinates)
+        element = builder.read_element(array, terms)
+        if read.stored == "bfloat16":
+            return (element.to("int32") << 16).bits_as("float32")
+        if read.stored == "float16":
+            return _widen_half(element.to("int32"))
+        return element.to(computed_as(read.stored))
+
+
+def _widen_half(bits: Value) -> Value:
+    """In integer arithmetic, which every target has."""
+    size, sign = (bits & 0x7FFF) << 13, (bits & 0x8000) << 16
+    rebiased = (size.bits_as("float32") * 2.0**112).bits_as("int32")
+    special = size >= 0x7C00 << 13
+    return (bits.builder.select(special, size | 0x7F800000, rebiased) | sign).bits_as("float32")

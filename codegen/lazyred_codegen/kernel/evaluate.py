@@ -1,0 +1,188 @@
+"""The pair program: emits the code for one component of a formula, at one pair."""
+
+from collections.abc import Callable, Generator, Hashable
+from typing import NamedTuple, TypeAlias
+
+from lazyred_codegen.dtypes import greatest, is_float, least
+from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, literal_value
+from lazyred_codegen.formula.structure import FOLDS, starts
+from lazyred_codegen.kernel.arguments import Arguments
+from lazyred_codegen.kernel.program import has_long_fold
+from lazyred_codegen.kernel.values import Value
+
+SUM_BLOCK = 128
+"""Wide sums add up blocks of this many components, in every skeleton and on every target."""
+
+Provider: TypeAlias = Callable[[Value], Value | None]
+# A node's code is a coroutine that yields the (argument, component) it needs, and is sent its
+# value. So a formula's depth is no limit.
+_Code: TypeAlias = Generator[tuple[Node, Value], Value, Value]
+
+
+class Place(NamedTuple):
+    """A pair, or one side of it."""
+
+    row: Value | None = None
+    column: Value | None = None
+    listed: Value | None = None
+    """Its position in a list of pairs."""
+
+    def key(self, node: Node) -> Hashable:
+        row = self.row.text if self.row is not None and node.axes & ROW else None
+        column = self.column.text if self.column is not None and node.axes & COLUMN else None
+        return node, row, column
+
+    def varies(self, node: Node) -> bool:
+        sides = ((self.row, ROW), (self.column, COLUMN), (self.listed, PAIR))
+        return any(index is not None and index.varying and node.axes & bit for index, bit in sides)
+
+
+def fold_identity(fold: Node) -> float:
+    return {"sum": 0, "max": least(fold.dtype), "min": greatest(fold.dtype)}[fold.op]
+
+
+def fold_combine(fold: Node, total: Value, value: Value) -> Value:
+    if fold.op == "sum":
+        return total + value
+    replaces = value > total if fold.op == "max" else value < total
+    if is_float(fold.dtype):
+        replaces = replaces | value.is_nan()
+    return total.builder.select(replaces, value, total)
+
+
+class Evaluator:
+    def __init__(self, arguments: Arguments) -> None:
+        self.builder = arguments.builder
+        self.arguments = arguments
+        self._zero = self.builder.offset(0)
+
+    def provide(self, node: Node, place: Place, provider: Provider | None) -> None:
+        """Within this scope, asks `provider` for the components of `node` before computing them."""
+        self.builder.known["provider", place.key(node)] = provider
+
+    def value(self, node: Node, component: Value | int, place: Place) -> Value:
+        return self._run(self._request(node, self.builder.offset(component)), place)
+
+    def hoist(self, nodes: tuple[Node, ...], place: Place) -> None:
+        """Computes narrow `nodes` here, for the loops that follow."""
+        for node in nodes:
+            for component in range(node.width):
+                self.value(node, component, place)
+
+    def fold_in(self, fold: Node, total: Value, component: Value, place: Place) -> Value:
+        """`total` with one more component of the argument of `fold`."""
+        return self._run(self._fold_in(fold, total, component), place)
+
+    def _request(self, node: Node, component: Value) -> _Code:
+        return (yield node, component)
+
+    def _run(self, code: _Code, place: Place) -> Value:
+        known = self.builder.known
+        stack: list[tuple[_Code, Hashable]] = [(code, None)]
+        answer: Value | None = None
+        while True:
+            code, key = stack[-1]
+            try:
+                node, component = next(code) if answer is None else code.send(answer)
+            except StopIteration as done:
+                result: Value = done.value
+                stack.pop()
+                if not stack:
+                    return result
+                answer = known[key] = result
+                continue
+            component = component if node.width > 1 else self._zero
+            key = (place.key(node), component.text)
+            answer = known.get(key)
+            if answer is None:
+                stack.append((self._code(node, component, place), key))
+
+    def _code(self, node: Node, component: Value, place: Place) -> _Code:
+        builder = self.builder
+        provider = builder.known.get(("provider", place.key(node)))
+        if provider is not None and isinstance(provided := provider(component), Value):
+            return provided
+        if not node.args:
+            return self._leaf(node, component, place)
+        if node.op in FOLDS:
+            return (yield from self._fold(node, component, place))
+        if node.op == "slice":
+            return (yield node.args[0], component + node.detail)
+        if node.op == "concat":
+            return (yield from self._concat(node, component))
+        if node.op == "arrange":
+            return (yield node.args[0], self._rearranged(node, component))
+        values = []
+        for arg in node.args:
+            values.append((yield arg, component))
+        return self._elementwise(node, values)
+
+    def _leaf(self, node: Node, component: Value, place: Place) -> Value:
+        indices = (None, *place)
+        if node.op == "array":
+            return self.arguments.element(node.detail, indices, component)
+        if node.op == "number":
+            return self.arguments.number(node.detail)
+        if (number := literal_value(node)) is not None:
+            return self.builder.constant(number, node.dtype)
+        position = component if node.op == "component" else indices[node.detail]
+        assert position is not None
+        return position.to("int64")
+
+    def _elementwise(self, node: Node, values: list[Value]) -> Value:
+        if node.op in ("cast", "broadcast"):
+            return values[0].to(node.dtype)
+        if node.op == "where":
+            return self.builder.select(*values)
+        if node.op == "not":
+            return ~values[0]
+        return self.builder.apply(node.op.removeprefix("exact_"), *values)
+
+    def _rearranged(self, node: Node, component: Value) -> Value:
+        source = self._zero
+        for size, stride in reversed(node.detail[1:]):
+            source, component = source + component % size * stride, component // size
+        first_stride: int = node.detail[0][1]
+        return source + component * first_stride
+
+    def _concat(self, node: Node, component: Value) -> _Code:
+        builder = self.builder
+        parts = list(zip(node.args, starts(node.args), strict=True))
+        if component.literal is not None:
+            part, start = [entry for entry in parts if entry[1] <= component.literal][-1]
+            return (yield part, component - start)
+        result = None
+        for part, start in parts:
+            inside = builder.minimum(builder.maximum(component - start, 0), part.width - 1)
+            value = yield part, inside
+            result = value if result is None else builder.select(component < start, result, value)
+        assert result is not None
+        return result
+
+    def _fold_in(self, fold: Node, total: Value | None, component: Value) -> _Code:
+        (term,) = fold.args
+        if fold.op == "sum" and term.op == "multiply" and total is not None:
+            a = yield term.args[0], component
+            b = yield term.args[1], component
+            return self.builder.fma(a, b, total)
+        value = yield term, component
+        return value if total is None else fold_combine(fold, total, value)
+
+    def _fold(self, fold: Node, component: Value, place: Place) -> _Code:
+        builder = self.builder
+        length = fold.args[0].width // fold.width
+        first = component * length
+        if not has_long_fold(fold):
+            result = yield from self._fold_in(fold, None, first)
+            for offset in range(1, length):
+                result = yield from self._fold_in(fold, result, first + offset)
+            return result
+        stop = self.arguments.width_of(fold.args[0]) if fold.width == 1 else builder.offset(length)
+        varying = place.varies(fold) or component.varying
+        total = builder.variable(fold_identity(fold), fold.dtype, varying)
+        for start in builder.loop(0, stop, SUM_BLOCK):
+            block = builder.variable(fold_identity(fold), fold.dtype, varying)
+            for position in builder.loop(start, builder.minimum(start + SUM_BLOCK, stop)):
+                block.set((yield from self._fold_in(fold, block.get(), first + position)))
+            total.set(fold_combine(fold, total.get(), block.get()))
+        return total.get()

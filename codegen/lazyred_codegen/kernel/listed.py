@@ -1,0 +1,46 @@
+"""The second skeleton: a formula's values at given pairs, with no reduction."""
+
+from lazyred_codegen.formula.graph import PAIR, Input
+from lazyred_codegen.kernel.arguments import Arguments
+from lazyred_codegen.kernel.evaluate import Evaluator, Place
+from lazyred_codegen.kernel.program import Program
+from lazyred_codegen.kernel.skeleton import strided
+from lazyred_codegen.kernel.values import Value
+
+
+def emit_values(
+    arguments: Arguments,
+    program: Program,
+    lists: tuple[int, int] | None,
+    batch: Value,
+    row: Value,
+    column: Value,
+) -> None:
+    """Writes one place of an output of shape (batch, rows, columns, width).
+
+    With `lists`, the slots of two index arrays, there is one row, and `column` picks the pair from
+    them. Without, the place is the pair.
+    """
+    builder, evaluator = arguments.builder, Evaluator(arguments)
+    place = Place(row, column)
+    if lists is not None:
+        indices, zero = (None, None, None, column), builder.offset(0)
+        i, j = (arguments.element(Input(slot, "int64", (PAIR, 0)), indices, zero) for slot in lists)
+        place = Place(i, j, column)
+
+    for step in program.steps:
+        if step.width == 1:
+            evaluator.hoist((step,), place)
+            continue
+        table = builder.local_array(step.dtype, step.width * builder.lanes).across_lanes()
+        for component in builder.loop(0, step.width):
+            table[component * builder.lanes] = evaluator.value(step, component, place)
+        evaluator.provide(step, place, strided(table, builder.offset(0), builder.lanes))
+
+    (root,) = program.roots
+    width = arguments["width"]
+    output = arguments.pointer("output0", root.dtype)
+    output += (batch * arguments["rows"] + row) * arguments["columns"] * width
+    for number in builder.loop(0, width) if program.has_wide_output else range(root.width):
+        value = evaluator.value(root, number, place)
+        builder.write_element(output + number, [(column, width)], value)

@@ -1,0 +1,97 @@
+"""The plan: how pairs are tiled. The generated code and its launch both read this one record."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from lazyred_codegen.dtypes import ITEM_BYTES
+from lazyred_codegen.formula.graph import Node
+from lazyred_codegen.kernel.program import Program, is_contraction
+
+
+class SizeClass(Enum):
+    MANY_ROWS = "many rows"
+    """Lanes run along the rows, in large tiles."""
+    FEW_ROWS = "few rows"
+    """Lanes run along the rows, in small tiles."""
+    LONG_ROWS = "long rows"
+    """Lanes run along the columns of one row. For narrow formulas only."""
+
+
+class Tile(NamedTuple):
+    """What one thread holds in registers. On a CPU each of its rows is a vector of rows."""
+
+    rows: int
+    across: int
+    """Columns, or components of a wide output."""
+
+
+_ONE_PAIR = Tile(1, 1)
+
+
+class Plan(NamedTuple):
+    size_class: SizeClass
+    lanes: int
+    """SIMD lanes, or the threads of a block."""
+    state_lanes: int
+    """How many rows' states are interleaved in memory."""
+    block_rows: int = 1
+    block_columns: int = 256
+    row_granule: int = 1
+    """A task's rows are a multiple of this, up to `block_rows`."""
+    sweep_tile: Tile = _ONE_PAIR
+    contraction_tile: Tile = _ONE_PAIR
+    output_tile: Tile = _ONE_PAIR
+    chunk: int = 1
+    """Components that a contraction stages at a time."""
+    output_chunk: int = 1
+    component_granule: int = 1
+    """The state of a wide output is padded to a multiple of this."""
+    staged_elements: tuple[int, int] = (0, 0)
+    """The room of one row term and of one column term, for a chunk of a contraction."""
+    staged_output_elements: tuple[int, int] = (0, 0)
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def ceil_div(number: int, divisor: int) -> int:
+    return -(-number // divisor)
+
+
+def room(node: Node, elements: int) -> int:
+    """Bytes, rounded so that every buffer starts a cache line."""
+    return round_up(elements * ITEM_BYTES[node.dtype], 64)
+
+
+def workspace_bytes(program: Program, plan: Plan, row_terms: bool) -> int:
+    """What one task needs besides its state. The skeleton allots it in this order."""
+    if plan.size_class is SizeClass.LONG_ROWS:
+        return 0
+    narrow = program.narrow_terms
+    lasting = [(term, term.width * plan.block_columns) for term in narrow.of_columns]
+    lasting += [(s, s.width * plan.block_rows * plan.block_columns) for s in program.steps]
+    if row_terms:
+        lasting += [(term, term.width * plan.block_rows) for term in narrow.of_rows]
+    loops = [(s.args, plan.staged_elements) for s in program.steps if is_contraction(s)]
+    if program.has_wide_output:
+        loops.append((program.roots, plan.staged_output_elements))
+    passing = [0]
+    for roots, (of_rows, of_columns) in loops:
+        terms = program.wide_terms(roots)
+        passing.append(
+            sum(room(term, of_rows) for term in terms.of_rows)
+            + sum(room(term, of_columns) for term in terms.of_columns)
+        )
+    return sum(room(*buffer) for buffer in lasting) + max(passing)
+
+
+class Source(NamedTuple):
+    """A generated kernel, and what its launch must know."""
+
+    text: str
+    plan: Plan
+    widths: tuple[int, ...]
+    """The last words of its argument table."""
+    workspace_bytes: int = 0
+    reduces: bool = True

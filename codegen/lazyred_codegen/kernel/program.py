@@ -1,0 +1,160 @@
+"""What a kernel computes where: which terms leave the pair loop, and which get their own step.
+
+A narrow vector is unrolled into registers. A wide one is walked by a loop whose length is known
+only at run time. What such a loop needs from outside is computed first, by an earlier *step*, for
+a whole block of pairs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, walk
+from lazyred_codegen.formula.structure import FOLDS, is_elementwise
+
+NARROW = 16
+"""The widest vector that is always unrolled."""
+UNROLLED_STRUCTURE = 64
+"""The widest result of small-matrix operations that is unrolled."""
+_WIDEST_STORED = 1024
+"""Beyond this, a vector is computed again where it is needed, to keep the scratch small."""
+
+
+def has_long_fold(node: Node) -> bool:
+    return node.op in FOLDS and node.args[0].width > NARROW * node.width
+
+
+def is_contraction(node: Node) -> bool:
+    return node.width == 1 and has_long_fold(node)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The largest subexpressions that do not depend on both indices."""
+
+    of_rows: tuple[Node, ...]
+    of_columns: tuple[Node, ...]
+    of_neither: tuple[Node, ...] = ()
+
+
+class Program:
+    """The analysis of lowered formulas.
+
+    `tiled` tells whether terms of one index are set apart; if not, all count as terms of the pair.
+    """
+
+    def __init__(self, roots: Sequence[Node], tiled: bool, widest_unrolled: int = NARROW) -> None:
+        self.roots = tuple(roots)
+        self.nodes = walk(roots)
+        self.width = max(root.width for root in roots)
+        self._tiled = tiled
+        self._stored: set[Node] = set()
+        self._unexplored: list[Node] = []
+        self._unrolled: dict[Node, None] = {}
+
+        structured = any(
+            node.width > 1 and not is_elementwise(node) and self._is_of_pair(node)
+            for node in walk(roots, lambda node: node.width > 1 and self._is_of_pair(node))
+        )
+        if structured and widest_unrolled == NARROW:
+            widest_unrolled = UNROLLED_STRUCTURE
+        self.has_wide_output = self.width > widest_unrolled
+        (self._explore_loop if self.has_wide_output else self._explore_unrolled)(roots)
+        while self._unexplored:
+            step = self._unexplored.pop()
+            if is_contraction(step):
+                self._explore_loop(step.args)
+            elif step.width > 1:
+                self._explore_loop(step.args, aligned=False)
+            else:
+                self._explore_unrolled(step.args)
+
+        self.steps = tuple(node for node in self.nodes if node in self._stored)
+        self.narrow_terms = self._narrow_terms()
+
+    def _is_of_pair(self, node: Node) -> bool:
+        return bool(node.args) and (node.axes == PAIR or not self._tiled)
+
+    def _store(self, node: Node) -> None:
+        if node not in self._stored:
+            self._stored.add(node)
+            self._unexplored.append(node)
+
+    def _explore_unrolled(self, roots: Sequence[Node]) -> None:
+        def enter(node: Node) -> bool:
+            if self._is_of_pair(node):
+                return not has_long_fold(node)
+            return node.width > UNROLLED_STRUCTURE
+
+        for node in walk(roots, enter):
+            self._unrolled[node] = None
+            if self._is_of_pair(node) and has_long_fold(node):
+                if node.width <= _WIDEST_STORED:
+                    self._store(node)
+                else:
+                    self._explore_loop(node.args, aligned=False)
+
+    def _explore_loop(self, roots: Sequence[Node], aligned: bool = True) -> None:
+        """`aligned` nodes are read at the loop's own component, so each just once."""
+        stack = [(root, aligned) for root in roots]
+        seen = set()
+        while stack:
+            node, aligned = entry = stack.pop()
+            if entry in seen or not self._is_of_pair(node):
+                continue
+            seen.add(entry)
+            reread = not aligned and node.op in ("sum", "concat") and node.width <= _WIDEST_STORED
+            if node.width == 1 or reread:
+                self._store(node)
+            else:
+                stack += [(arg, aligned and is_elementwise(node)) for arg in node.args]
+
+    def _narrow_terms(self) -> Terms:
+        terms = [n for n in self._unrolled if n.axes != PAIR and n.width <= UNROLLED_STRUCTURE]
+        scalars = [
+            arg
+            for node in self.nodes
+            if node.axes or node.width > 1
+            for arg in node.args
+            if not arg.axes and arg.width == 1
+        ]
+        return Terms(
+            tuple(term for term in terms if term.axes == ROW),
+            tuple(term for term in terms if term.axes == COLUMN),
+            (*(term for term in terms if not term.axes), *scalars),
+        )
+
+    def wide_terms(self, roots: Sequence[Node]) -> Terms:
+        """What a loop over the components of `roots` reads of each side, chunk by chunk."""
+
+        def enter(node: Node) -> bool:
+            is_streamed = node.axes == PAIR and is_elementwise(node) and node not in self._stored
+            return is_streamed or node.op == "broadcast"
+
+        terms = [node for node in walk(roots, enter) if node.axes != PAIR and not enter(node)]
+        return Terms(
+            tuple(term for term in terms if term.axes == ROW),
+            tuple(t for t in terms if t.axes == COLUMN or (not t.axes and t.width > 1)),
+        )
+
+    @cached_property
+    def is_narrow(self) -> bool:
+        return not self.steps and not self.has_wide_output
+
+    @cached_property
+    def unrolled_size(self) -> int:
+        """Roughly, the instructions that the unrolled part takes for one pair."""
+        return sum(
+            min(node.args[0].width if node.op in FOLDS else node.width, 16 * UNROLLED_STRUCTURE)
+            for node in self._unrolled
+            if node.axes == PAIR and not has_long_fold(node)
+        )
+
+    @cached_property
+    def work_per_pair(self) -> int:
+        return 1 + sum(node.width for node in self.nodes if node.axes == PAIR or node in self.roots)
+
+    @cached_property
+    def has_dense_rows(self) -> bool:
+        """Whether an (i, j) operand is indexed by the reduced axis last."""
+        return any(n.op == "array" and n.detail.roles == (ROW, COLUMN) for n in self.nodes)

@@ -1,0 +1,292 @@
+"""The loop nest of a reduction, as far as the targets share it.
+
+    for each block of columns:
+        stage the columns' narrow terms
+        for each step: fill its buffer for the block of pairs
+        reduce the block into the rows' states
+
+A target says how rows and columns are dealt out to its lanes, and how wide terms are staged.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from lazyred_codegen.formula.graph import Node
+from lazyred_codegen.kernel.arguments import Arguments
+from lazyred_codegen.kernel.evaluate import Evaluator, Place, fold_combine, fold_identity
+from lazyred_codegen.kernel.plan import Plan, SizeClass, room
+from lazyred_codegen.kernel.program import Program, is_contraction
+from lazyred_codegen.kernel.tasks import Span, States, Task
+from lazyred_codegen.kernel.values import Pointer, Value, Variable
+from lazyred_codegen.reducers.base import Reducer, Update
+
+
+class Index(NamedTuple):
+    """A row, column or component: its offset in the block, and its number in the whole."""
+
+    local: Value
+    whole: Value
+
+
+class Skeleton(ABC):
+    """Emits the work of one task."""
+
+    def __init__(
+        self,
+        arguments: Arguments,
+        program: Program,
+        reducer: Reducer,
+        plan: Plan,
+        task: Task,
+        states: States,
+        workspace: Pointer,
+    ) -> None:
+        self.builder = arguments.builder
+        self.arguments = arguments
+        self.program = program
+        self.reducer = reducer
+        self.plan = plan
+        self.task = task
+        self.states = states
+        self.evaluator = Evaluator(arguments)
+        self._workspace = workspace
+        self._allotted = 0
+        self._column_terms: dict[Node, Pointer] = {}
+        self._finished_steps: dict[Node, Pointer] = {}
+
+    @abstractmethod
+    def row_tiles(self, height: int) -> Iterator[list[Index]]:
+        """Covers the task's rows, `height` for each lane at a time."""
+
+    @abstractmethod
+    def staged_columns(self, block: Span) -> Iterator[Index]:
+        """Covers the block's columns, one for each lane at a time."""
+
+    @abstractmethod
+    def pair_offset(self, row: Value, column: Value) -> Value:
+        """Where a pair lies in a step's buffer."""
+
+    @abstractmethod
+    def contract(self, step: Node, buffer: Pointer, block: Span) -> None: ...
+
+    @abstractmethod
+    def reduce_wide(self, block: Span) -> None: ...
+
+    @abstractmethod
+    def reduce_long_row(self, row: Value) -> None: ...
+
+    @abstractmethod
+    def begin_rows(self) -> None:
+        """Once per task, before the first block."""
+
+    @abstractmethod
+    def end_phase(self) -> None:
+        """What was written so far may be read after this, by any lane."""
+
+    def blocks(self, columns: Span, size: int) -> Iterator[Span]:
+        return columns.pieces(size)
+
+    def emit(self) -> None:
+        program, plan = self.program, self.plan
+        self.arguments.enter_batch(self.task.batch)
+        self.evaluator.hoist(program.narrow_terms.of_neither, Place())
+        self._for_each_cell(self.reducer.start)
+        if plan.size_class is SizeClass.LONG_ROWS:
+            self.evaluator.hoist(program.narrow_terms.of_rows, Place(self.task.rows.first))
+            self.reduce_long_row(self.task.rows.first)
+            return
+        for term in program.narrow_terms.of_columns:
+            self._column_terms[term] = self.allot(term, term.width * plan.block_columns)
+        pairs = plan.block_rows * plan.block_columns
+        buffers = [self.allot(step, step.width * pairs) for step in program.steps]
+        self.begin_rows()
+        for block in self.blocks(self.task.columns, plan.block_columns):
+            self._stage_columns(block)
+            for step, buffer in zip(program.steps, buffers, strict=True):
+                with self._passing_room():
+                    (self.contract if is_contraction(step) else self._tabulate)(step, buffer, block)
+                self._finished_steps[step] = buffer
+                self.end_phase()
+            with self._passing_room():
+                (self.reduce_wide if program.has_wide_output else self._reduce_narrow)(block)
+            self.end_phase()
+        self._for_each_cell(self.reducer.seal)
+
+    def allot(self, node: Node, elements: int) -> Pointer:
+        buffer = (self._workspace + self._allotted).view(node.dtype)
+        self._allotted += room(node, elements)
+        return buffer
+
+    @contextmanager
+    def _passing_room(self) -> Iterator[None]:
+        before = self._allotted
+        with self.builder.scope():
+            yield
+        self._allotted = before
+
+    def _for_each_cell(self, action: Callable[..., None]) -> None:
+        count = self.task.components.padded_length(self.plan.component_granule)
+        for (row,) in self.row_tiles(1):
+            for component in self.builder.loop(0, count):
+                action(self.states.cell(row.local, component, per_lane=True))
+
+    def _stage_columns(self, block: Span) -> None:
+        if self._column_terms:
+            for column in self.staged_columns(block):
+                for term, buffer in self._column_terms.items():
+                    for component in range(term.width):
+                        value = self.evaluator.value(term, component, Place(None, column.whole))
+                        start = buffer + component * self.plan.block_columns
+                        start.across_lanes()[column.local] = value
+        self.end_phase()
+
+    def place(self, row: Index, column: Index, narrow_terms: bool = True) -> Place:
+        """A pair, at which staged terms and earlier steps are read rather than computed."""
+        place = Place(row.whole, column.whole)
+        plan = self.plan
+        for term, buffer in self._column_terms.items() if narrow_terms else ():
+            self.evaluator.provide(term, place, strided(buffer, column.local, plan.block_columns))
+        for step, buffer in self._finished_steps.items():
+            offset = self.pair_offset(row.local, column.local)
+            pairs = plan.block_rows * plan.block_columns
+            self.evaluator.provide(step, place, strided(buffer.across_lanes(), offset, pairs))
+        return place
+
+    def narrow_row_tiles(self, height: int) -> Iterator[list[Index]]:
+        for rows in self.row_tiles(height):
+            for row in rows:
+                self.hoist_row(row)
+            yield rows
+
+    def hoist_row(self, row: Index) -> None:
+        self.evaluator.hoist(self.program.narrow_terms.of_rows, Place(row.whole))
+
+    def _tabulate(self, step: Node, buffer: Pointer, block: Span) -> None:
+        builder, plan = self.builder, self.plan
+        # Contraction tiles read the columns that overhang, so those are filled as well.
+        for (row,) in self.narrow_row_tiles(1):
+            for column in builder.loop(0, self.tabulated_columns(block), unroll=4):
+                inside = builder.minimum(column, block.length - 1)
+                place = self.place(row, Index(inside, block.first + inside))
+                start = buffer.across_lanes() + self.pair_offset(row.local, column)
+                for component in builder.loop(0, step.width) if step.width > 1 else (0,):
+                    offset = component * (plan.block_rows * plan.block_columns)
+                    start[offset] = self.evaluator.value(step, component, place)
+
+    def tabulated_columns(self, block: Span) -> Value:
+        return block.padded_length(self.plan.contraction_tile.across)
+
+    def _reduce_narrow(self, block: Span) -> None:
+        components = [self.builder.offset(number) for number in range(self.program.width)]
+        for rows in self.narrow_row_tiles(self.plan.sweep_tile.rows):
+            indices = [Index(component, component) for component in components]
+            self.sweep(rows, indices, block, self.plan.sweep_tile.across, self.place)
+
+    def sweep(
+        self,
+        rows: Sequence[Index],
+        components: Sequence[Index],
+        block: Span,
+        across: int,
+        place: Callable[[Index, Index], Place],
+    ) -> None:
+        """Reduces a block's columns, `across` at a time, into a tile of rows and components."""
+        whole_tiles = block.length // across * across
+        stretches = [(self.builder.offset(0), whole_tiles, across)]
+        if across > 1:
+            stretches.append((whole_tiles, block.length, 1))
+        with ExitStack() as stack:
+            updates = [self.open(stack, row.local, components, block.first) for row in rows]
+            for start, stop, step in stretches:
+                unroll = 4 if self.program.has_wide_output and not self.reducer.tests_tiles else 1
+                for first in self.builder.loop(start, stop, step, unroll):
+                    columns = [Index(first + n, block.first + (first + n)) for n in range(step)]
+                    for row, row_updates in zip(rows, updates, strict=True):
+                        self.update(row_updates, components, [place(row, c) for c in columns])
+
+    def open(
+        self,
+        stack: ExitStack,
+        row: Value,
+        components: Sequence[Index],
+        first_column: Value,
+        per_lane: bool = True,
+    ) -> list[Update]:
+        cells = [self.states.cell(row, component.local, per_lane) for component in components]
+        return [stack.enter_context(self.reducer.running(cell, first_column)) for cell in cells]
+
+    def update(
+        self, updates: Sequence[Update], components: Sequence[Index], places: Sequence[Place]
+    ) -> None:
+        first_column, value = places[0].column, self.evaluator.value
+        assert first_column is not None
+        for update, component in zip(updates, components, strict=True):
+            roots = self.program.roots
+            update([[value(r, component.whole, p) for r in roots] for p in places], first_column)
+
+    def sweep_long_row(
+        self, lane: Value, first_column: Value, places: Iterator[Place], per_lane: bool = True
+    ) -> None:
+        numbers = map(self.builder.offset, range(self.program.width))
+        components = [Index(number, number) for number in numbers]
+        with ExitStack() as stack:
+            updates = self.open(stack, lane, components, first_column, per_lane)
+            for place in places:
+                self.update(updates, components, [place])
+
+    @contextmanager
+    def contraction_tile(
+        self,
+        step: Node,
+        buffer: Pointer,
+        rows: Sequence[Index],
+        columns: Sequence[Index],
+        is_first: Value,
+    ) -> Iterator[Callable[[Value], None]]:
+        """Sums one block of components for a tile of pairs, then adds that to `buffer`.
+
+        Yields a function that includes one component.
+        """
+        builder, identity = self.builder, fold_identity(step)
+        pairs = [(row, column) for column in columns for row in rows]
+        sums: list[Variable] = [builder.variable(identity, step.dtype, True) for _ in pairs]
+        places = [self.place(row, column, narrow_terms=False) for row, column in pairs]
+
+        def include(component: Value) -> None:
+            for total, place in zip(sums, places, strict=True):
+                total.set(self.evaluator.fold_in(step, total.get(), component, place))
+
+        yield include
+        totals = buffer.across_lanes()
+        offsets = [self.pair_offset(row.local, column.local) for row, column in pairs]
+        with builder.when(~is_first):
+            for total, offset in zip(sums, offsets, strict=True):
+                total.set(fold_combine(step, totals[offset], total.get()))
+        for total, offset in zip(sums, offsets, strict=True):
+            totals[offset] = total.get()
+
+    def provide_chunk(
+        self,
+        terms: dict[Node, Pointer],
+        place: Place,
+        offsets: dict[Value, Value],
+    ) -> None:
+        """Reads staged wide `terms` at `place`; `offsets` tells where each component lies."""
+        by_name = {component.text: offset for component, offset in offsets.items()}
+        anywhere = next(iter(offsets.values()))
+
+        def provider(term: Node, buffer: Pointer) -> Callable[[Value], Value | None]:
+            def read(component: Value) -> Value | None:
+                offset = anywhere if term.width == 1 else by_name.get(component.text)
+                return None if offset is None else buffer[offset]
+
+            return read
+
+        for term, buffer in terms.items():
+            self.evaluator.provide(term, place, provider(term, buffer))
+
+
+def strided(buffer: Pointer, offset: Value, stride: int) -> Callable[[Value], Value]:
+    return lambda component: buffer[offset + component * stride]

@@ -1,0 +1,113 @@
+"""A task in the kernel: which pairs it covers, where its state is, and how it is finished."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lazyred_codegen.dtypes import ITEM_BYTES
+from lazyred_codegen.kernel.arguments import Arguments
+from lazyred_codegen.kernel.plan import Plan, SizeClass
+from lazyred_codegen.kernel.values import Operand, Pointer, Value
+from lazyred_codegen.reducers.base import Cell, Reducer
+
+
+class Span(NamedTuple):
+    first: Value
+    stop: Value
+
+    @property
+    def length(self) -> Value:
+        """In the type of short counters: no span that is looped over is long."""
+        return (self.stop - self.first).to(self.first.builder.counter)
+
+    def padded_length(self, multiple: int) -> Value:
+        return (self.length + (multiple - 1)) // multiple * multiple
+
+    def at(self, offset: Operand) -> Value:
+        """Tiles overhang a ragged edge, where they repeat the last element."""
+        return self.first.builder.minimum(self.first + offset, self.stop - 1)
+
+    def pieces(self, size: int) -> Iterator["Span"]:
+        builder = self.first.builder
+        for first in builder.loop(self.first, self.stop, size):
+            yield Span(first, builder.minimum(first + size, self.stop))
+
+
+class Task(NamedTuple):
+    batch: Value
+    rows: Span
+    components: Span
+    columns: Span
+
+
+def decode_task(arguments: Arguments, number: Value) -> Task:
+    spans = []
+    for count, size, total in (
+        ("splits", "task_columns", "columns"),
+        ("windows", "task_components", "width"),
+        ("row_blocks", "task_rows", "rows"),
+    ):
+        first = number % arguments[count] * arguments[size]
+        spans.append(
+            Span(first, arguments.builder.minimum(first + arguments[size], arguments[total]))
+        )
+        number = number // arguments[count]
+    return Task(number, *reversed(spans))
+
+
+class States:
+    """The states of consecutive tasks: [task][group of rows][component][field][slot][row]."""
+
+    def __init__(self, arguments: Arguments, reducer: Reducer, plan: Plan, start: Pointer) -> None:
+        self._arguments = arguments
+        self._reducer = reducer
+        self._plan = plan
+        self._start = start
+
+    def cell(self, row: Value, component: Operand, per_lane: bool, split: Operand = 0) -> Cell:
+        """`row` and `component` count from the task's first."""
+        arguments, lanes = self._arguments, self._plan.state_lanes
+        offsets: list[Operand] = [0]
+        for field in self._reducer.fields:
+            slots = field.slots * arguments["capacity"] if field.per_capacity else field.slots
+            offsets.append(offsets[-1] + slots * (ITEM_BYTES[field.dtype] * lanes))
+        number = (row // lanes) * arguments["task_components"] + component
+        start = self._start + (split * arguments["state_bytes"] + number * offsets[-1])
+        fields = [
+            (start + offset).view(field.dtype)
+            for field, offset in zip(self._reducer.fields, offsets, strict=False)
+        ]
+        if per_lane and arguments.builder.lanes > 1:
+            return Cell(arguments, tuple(field.across_lanes() for field in fields), lanes)
+        return Cell(arguments, tuple(field + row % lanes for field in fields), lanes)
+
+    @property
+    def parts(self) -> Value:
+        """How many states a row has: one for each split, and for each lane that shared it."""
+        along_columns = self._plan.size_class is SizeClass.LONG_ROWS
+        return self._arguments["splits"] * (self._plan.state_lanes if along_columns else 1)
+
+    def part(self, row: Value, component: Value, part: Value) -> Cell:
+        if self._plan.size_class is SizeClass.LONG_ROWS:
+            row, part = part % self._plan.state_lanes, part // self._plan.state_lanes
+        return self.cell(row, component, False, part)
+
+    def merge(self, row: Value, component: Value, parts: Span, step: Operand = 1) -> Cell:
+        """Merges every `step`-th of `parts` into the first."""
+        cell = self.part(row, component, parts.first)
+        with self._arguments.builder.when(parts.first + step < parts.stop):
+            others = self._arguments.builder.loop(parts.first + step, parts.stop, step, unroll=4)
+            self._reducer.merge(cell, (self.part(row, component, part) for part in others))
+        return cell
+
+    def finish(self, task: Task, row: Value, component: Value, cell: Cell) -> None:
+        """Writes the outputs, each of shape (batch, rows, count, width)."""
+        arguments = self._arguments
+        first_rank = (task.batch * arguments["rows"] + task.rows.first + row) * arguments["ranks"]
+
+        def write(output: int, rank: Operand, value: Value) -> None:
+            array = arguments.pointer(f"output{output}", self._reducer.outputs[output])
+            array[(first_rank + rank) * arguments["width"] + task.components.first + component] = (
+                value
+            )
+
+        self._reducer.finish(cell, write)

@@ -1,0 +1,153 @@
+"""What a reducer is, and where its state lives."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, TypeAlias
+
+from lazyred_codegen.dtypes import ITEM_BYTES
+from lazyred_codegen.formula.graph import Node
+from lazyred_codegen.kernel.arguments import Arguments
+from lazyred_codegen.kernel.program import NARROW
+from lazyred_codegen.kernel.values import Operand, Pointer, Value
+
+LONGEST_TILE = 8
+"""The most columns that one update takes."""
+
+Update: TypeAlias = Callable[[Sequence[Sequence[Value]], Value], None]
+"""Takes the reducer's inputs at some consecutive columns, and the first of those columns."""
+Write: TypeAlias = Callable[[int, Operand, Value], None]
+"""Takes which output, which of its K ranks, and the value."""
+
+
+class Field(NamedTuple):
+    dtype: str
+    slots: int = 1
+    per_capacity: bool = False
+    """Whether there are `slots` for each unit of the schedule's capacity."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The state of one row (or of one row in each lane) and one component, in memory."""
+
+    arguments: Arguments
+    fields: tuple[Pointer, ...]
+    stride: int
+
+    def __getitem__(self, field_and_slot: tuple[int, Operand]) -> Value:
+        field, slot = field_and_slot
+        return self.fields[field][slot * self.stride]
+
+    def __setitem__(self, field_and_slot: tuple[int, Operand], value: Operand) -> None:
+        self.store(*field_and_slot, value)
+
+    def store(self, field: int, slot: Operand, value: Operand, where: Value | None = None) -> None:
+        self.fields[field].store(slot * self.stride, value, where)
+
+
+@dataclass(frozen=True)
+class Reducer(ABC):
+    """The algebra of one reduction.
+
+    A state sees its columns in ascending order, one block at a time, and rests in a cell between
+    blocks. States that saw other columns, in other lanes or tasks, are joined by `merge`.
+    """
+
+    dtype: str
+
+    widest_unrolled: ClassVar[int] = NARROW
+    merges_exactly: ClassVar[bool] = False
+    """Whether the result is the same however the columns are split."""
+    tests_tiles: ClassVar[bool] = False
+    """Whether `update` branches once per tile, and so gains from more columns in one."""
+    votes: ClassVar[bool] = False
+    """Whether all lanes must call `update` together."""
+
+    @property
+    def registers(self) -> int:
+        return sum(field.slots for field in self.fields)
+
+    @property
+    @abstractmethod
+    def fields(self) -> tuple[Field, ...]:
+        """The parts of the state."""
+
+    @property
+    @abstractmethod
+    def outputs(self) -> tuple[str, ...]:
+        """Their dtypes."""
+
+    def inputs(self, formulas: Sequence[Node]) -> Sequence[Node]:
+        """What `update` takes, for the lowered `formulas`."""
+        return formulas
+
+    def capacity(self, count: int) -> int:
+        return 1
+
+    def cell_bytes(self, capacity: int) -> int:
+        return sum(
+            ITEM_BYTES[field.dtype] * field.slots * (capacity if field.per_capacity else 1)
+            for field in self.fields
+        )
+
+    @abstractmethod
+    def start(self, cell: Cell) -> None: ...
+
+    @abstractmethod
+    def running(self, cell: Cell, first_column: Value) -> AbstractContextManager[Update]:
+        """Holds the state in registers for one block of columns."""
+
+    def seal(self, cell: Cell) -> None:  # noqa: B027 (most have nothing to do)
+        """Called after a task's last block."""
+
+    @abstractmethod
+    def merge(self, cell: Cell, others: Iterable[Cell]) -> None:
+        """`others` may be a loop of the kernel."""
+
+    @abstractmethod
+    def finish(self, cell: Cell, write: Write) -> None: ...
+
+
+class ScalarReducer(Reducer):
+    """One whose state is a few numbers."""
+
+    @property
+    @abstractmethod
+    def identity(self) -> Sequence[float]: ...
+
+    @abstractmethod
+    def combine(self, a: Sequence[Value], b: Sequence[Value]) -> Sequence[Value]: ...
+
+    def load(self, cell: Cell) -> list[Value]:
+        return [cell[field, 0] for field in range(len(self.fields))]
+
+    def save(self, cell: Cell, state: Iterable[Operand]) -> None:
+        for field, value in enumerate(state):
+            cell[field, 0] = value
+
+    def start(self, cell: Cell) -> None:
+        self.save(cell, self.identity)
+
+    def merge(self, cell: Cell, others: Iterable[Cell]) -> None:
+        state = [value.builder.variable_from(value) for value in self.load(cell)]
+        for other in others:
+            merged = self.combine([variable.get() for variable in state], self.load(other))
+            for variable, value in zip(state, merged, strict=True):
+                variable.set(value)
+        self.save(cell, [variable.get() for variable in state])
+
+
+def either(conditions: Iterator[Value]) -> Value:
+    result = next(conditions)
+    for condition in conditions:
+        result = result | condition
+    return result
+
+
+def order_reversed(formula: Node) -> Node:
+    # Unlike -x, -1 - x overflows for no integer.
+    return -formula if "float" in formula.dtype else -1 - formula

@@ -1,0 +1,80 @@
+"""The minimum or maximum, with its index."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from lazyred_codegen.dtypes import greatest, is_float
+from lazyred_codegen.formula.graph import Node
+from lazyred_codegen.kernel.values import Value
+from lazyred_codegen.reducers.base import (
+    Cell,
+    Field,
+    ScalarReducer,
+    Update,
+    Write,
+    either,
+    order_reversed,
+)
+
+
+@dataclass(frozen=True)
+class Extremum(ScalarReducer):
+    """NaN beats every number, and of equals the lowest index wins."""
+
+    largest: bool
+    index_dtype: str
+    merges_exactly = True
+    tests_tiles = True
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return Field(self.dtype), Field(self.index_dtype)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.dtype, "int64"
+
+    @property
+    def identity(self) -> Sequence[float]:
+        return greatest(self.dtype), greatest(self.index_dtype)
+
+    def inputs(self, formulas: Sequence[Node]) -> Sequence[Node]:
+        return [order_reversed(formulas[0])] if self.largest else formulas
+
+    def _beats(self, value: Value, best: Value) -> Value:
+        return ~(value >= best) & best.equals(best) if is_float(self.dtype) else value < best
+
+    def combine(self, a: Sequence[Value], b: Sequence[Value]) -> Sequence[Value]:
+        b_wins = self._beats(b[0], a[0]) | (~self._beats(a[0], b[0]) & (b[1] < a[1]))
+        return [b_wins.builder.select(b_wins, new, old) for old, new in zip(a, b, strict=True)]
+
+    @contextmanager
+    def running(self, cell: Cell, first_column: Value) -> Iterator[Update]:
+        builder = first_column.builder
+        best = builder.variable_from(cell[0, 0])
+        # If nothing ever beats the identity, the first column is the answer.
+        index = builder.variable_from(
+            builder.minimum(cell[1, 0], first_column.to(self.index_dtype))
+        )
+
+        def update(columns: Sequence[Sequence[Value]], column: Value) -> None:
+            least = best.get()
+            with builder.when(either(~(value >= least) for (value,) in columns)):
+                where = index.get()
+                for offset, (value,) in enumerate(columns):
+                    beats = self._beats(value, least)
+                    least = builder.select(beats, value, least)
+                    where = builder.select(beats, column.to(self.index_dtype) + offset, where)
+                best.set(least)
+                index.set(where)
+
+        yield update
+        self.save(cell, (best.get(), index.get()))
+
+    def finish(self, cell: Cell, write: Write) -> None:
+        value, index = self.load(cell)
+        if self.largest:
+            value = -value if is_float(self.dtype) else ~value
+        write(0, 0, value)
+        write(1, 0, index)

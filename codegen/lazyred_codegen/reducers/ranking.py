@@ -1,0 +1,292 @@
+"""The K least or greatest values, in order, with their indices.
+
+Values are ranked by integer keys of the same order, in which NaN comes after every number and an
+empty slot after that. A whole tile is first tested against the K-th value, and mostly skipped.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lazyred_codegen.dtypes import ITEM_BYTES, greatest, is_float, same_size_integer
+from lazyred_codegen.formula.graph import Node
+from lazyred_codegen.kernel.values import Operand, Value, Variable
+from lazyred_codegen.reducers.base import (
+    LONGEST_TILE,
+    Cell,
+    Field,
+    Reducer,
+    Update,
+    Write,
+    either,
+    order_reversed,
+)
+
+_MOST_IN_REGISTERS = 32
+_KEYS, _INDICES, _PENDING = range(3)
+
+
+class Entry(NamedTuple):
+    key: Value
+    column: Value
+
+    def precedes(self, other: "Entry") -> Value:
+        return (self.key < other.key) | (self.key.equals(other.key) & (self.column < other.column))
+
+
+def _choose(condition: Value, chosen: Entry, otherwise: Entry) -> Entry:
+    return Entry(
+        *(condition.builder.select(condition, a, b) for a, b in zip(chosen, otherwise, strict=True))
+    )
+
+
+class _Register:
+    def __init__(self, entry: Entry) -> None:
+        self._parts: list[Variable] = [part.builder.variable_from(part) for part in entry]
+
+    def get(self) -> Entry:
+        return Entry(*(part.get() for part in self._parts))
+
+    def set(self, entry: Entry) -> None:
+        for part, value in zip(self._parts, entry, strict=True):
+            part.set(value)
+
+
+def _read(cell: Cell, slot: Operand) -> Entry:
+    return Entry(cell[_KEYS, slot], cell[_INDICES, slot])
+
+
+def _write(cell: Cell, slot: Operand, entry: Entry, where: Value | None = None) -> None:
+    cell.store(_KEYS, slot, entry.key, where)
+    cell.store(_INDICES, slot, entry.column, where)
+
+
+def _flip_negatives(bits: Value) -> Value:
+    """Maps a float's bits to an integer of the same order, and back."""
+    return bits ^ ((bits >> (8 * ITEM_BYTES[bits.dtype] - 1)) & greatest(bits.dtype))
+
+
+@dataclass(frozen=True)
+class Ranking(Reducer):
+    largest: bool
+    index_dtype: str
+    widest_unrolled = 1
+    merges_exactly = True
+    tests_tiles = True
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.dtype, "int64"
+
+    @property
+    def key_dtype(self) -> str:
+        return same_size_integer(self.dtype)
+
+    def inputs(self, formulas: Sequence[Node]) -> Sequence[Node]:
+        return [order_reversed(formulas[0])] if self.largest else formulas
+
+    def empty(self, cell: Cell) -> Entry:
+        constant = cell.arguments.builder.constant
+        return Entry(*(constant(greatest(t), t) for t in (self.key_dtype, self.index_dtype)))
+
+    def entry(self, value: Value, column: Value) -> Entry:
+        if is_float(self.dtype):
+            key = _flip_negatives((value + 0.0).bits_as(self.key_dtype))  # -0.0 ties with 0.0.
+            value = value.builder.select(value.is_nan(), greatest(self.key_dtype) - 1, key)
+        return Entry(value, column.to(self.index_dtype))
+
+    def value(self, key: Value) -> Value:
+        return _flip_negatives(key).bits_as(self.dtype) if is_float(self.dtype) else key
+
+    def may_enter(self, value: Value, threshold: Value) -> Value:
+        """An empty slot reads as NaN, or as the greatest integer, and lets everything pass."""
+        return ~(value >= threshold) if is_float(self.dtype) else value <= threshold
+
+    def finish(self, cell: Cell, write: Write) -> None:
+        for rank in cell.arguments.builder.loop(0, cell.arguments["ranks"]):
+            key, column = _read(cell, rank)
+            value = self.value(key)
+            if self.largest:
+                value = 0 - value if is_float(self.dtype) else ~value
+            write(0, rank, value)
+            write(1, rank, column)
+
+
+@dataclass(frozen=True)
+class RankingInRegisters(Ranking):
+    """For small K: a sorted list, with insertion in all lanes at once."""
+
+    count: int
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return Field(self.key_dtype, self.count), Field(self.index_dtype, self.count)
+
+    def start(self, cell: Cell) -> None:
+        for slot in cell.arguments.builder.loop(0, self.count):
+            _write(cell, slot, self.empty(cell))
+
+    def _is_ahead(self, later: Entry, earlier: Entry) -> Value:
+        # Only an integer's key can equal that of an empty slot.
+        return later.key < earlier.key if is_float(self.dtype) else later.precedes(earlier)
+
+    @contextmanager
+    def _held(self, cell: Cell) -> Iterator[list[_Register]]:
+        best = [_Register(_read(cell, slot)) for slot in range(self.count)]
+        yield best
+        for slot, register in enumerate(best):
+            _write(cell, slot, register.get())
+
+    def _insert(self, best: list[_Register], entry: Entry, in_order: bool) -> None:
+        old = [register.get() for register in best]
+        ahead = [self._is_ahead(entry, e) if in_order else entry.precedes(e) for e in old]
+        for slot, register in enumerate(best):
+            arriving = _choose(ahead[slot - 1], old[slot - 1], entry) if slot else entry
+            register.set(_choose(ahead[slot], arriving, old[slot]))
+
+    @contextmanager
+    def running(self, cell: Cell, first_column: Value) -> Iterator[Update]:
+        builder = first_column.builder
+
+        def update(columns: Sequence[Sequence[Value]], column: Value) -> None:
+            last = threshold.get()
+            with builder.when(either(self.may_enter(value, last) for (value,) in columns)):
+                entries = [self.entry(value, column + n) for n, (value,) in enumerate(columns)]
+                tile = [
+                    _Register(Entry(*(builder.conform(p, p.dtype, last.varying) for p in entry)))
+                    for entry in entries
+                ]
+                # Each lane takes its own least next, so one pass serves different columns.
+                for leave_if in builder.repeat():
+                    least, *rest = waiting = [register.get() for register in tile]
+                    for entry in rest:
+                        least = _choose(self._is_ahead(entry, least), entry, least)
+                    leave_if(~builder.any(self._is_ahead(least, best[-1].get())))
+                    self._insert(best, least, in_order=True)
+                    for register, entry in zip(tile, waiting, strict=True):
+                        taken = entry.column.equals(least.column)
+                        register.set(self._spent(cell, entry, taken))
+                threshold.set(self.value(best[-1].get().key))
+
+        with self._held(cell) as best:
+            threshold = builder.variable_from(self.value(best[-1].get().key))
+            yield update
+
+    def _spent(self, cell: Cell, entry: Entry, taken: Value) -> Entry:
+        spent = _choose(taken, self.empty(cell), entry)
+        return Entry(spent.key, entry.column) if is_float(self.dtype) else spent
+
+    def merge(self, cell: Cell, others: Iterable[Cell]) -> None:
+        builder = cell.arguments.builder
+        with self._held(cell) as best:
+            for other in others:
+                for slot in builder.loop(0, self.count):
+                    entry = _read(other, slot)
+                    with builder.when(entry.precedes(best[-1].get())):
+                        self._insert(best, entry, in_order=False)
+
+
+@dataclass(frozen=True)
+class RankingInMemory(Ranking):
+    """For any K: a sorted list and a buffer of newcomers, each of a power of two of slots.
+
+    When the buffer fills, a bitonic network sorts it into the list. The network does the same
+    whatever the data, so all lanes run it together.
+    """
+
+    votes = True
+    _TOGETHER = 4
+    """Exchanges whose loads are issued before any of their stores."""
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return Field(self.key_dtype, 2, True), Field(self.index_dtype, 2, True), Field("int32")
+
+    def capacity(self, count: int) -> int:
+        return 1 << (count - 1).bit_length()
+
+    def _size(self, cell: Cell) -> Value:
+        return cell.arguments["capacity"]
+
+    def _clear(self, cell: Cell, first: Operand) -> None:
+        for slot in cell.arguments.builder.loop(first, 2 * self._size(cell)):
+            _write(cell, slot, self.empty(cell))
+        cell[_PENDING, 0] = 0
+
+    def start(self, cell: Cell) -> None:
+        self._clear(cell, 0)
+
+    def _untangle(self, cell: Cell, first: Operand, run: Value, mirrored: bool) -> None:
+        """Sorts each `run` of slots: bitonic ones, or if `mirrored` those of two sorted halves."""
+        builder = cell.arguments.builder
+        distance = builder.variable_from(run >> 1)
+        partner = builder.variable_from(run - 1 if mirrored else run >> 1)
+        for leave_if in builder.repeat():
+            gap, mask = distance.get(), partner.get()
+            leave_if(gap < 1)
+            for pair in builder.loop(0, self._size(cell) >> 1, self._TOGETHER):
+                lows = [pair + n + ((pair + n) & -gap) for n in range(self._TOGETHER)]
+                slots = [(first + low, first + (low ^ mask)) for low in lows]
+                entries = [(_read(cell, low), _read(cell, high)) for low, high in slots]
+                for (low, high), (a, b) in zip(slots, entries, strict=True):
+                    swap = b.precedes(a)
+                    _write(cell, low, _choose(swap, b, a))
+                    _write(cell, high, _choose(swap, a, b))
+            distance.set(gap >> 1)
+            partner.set(gap >> 1)
+
+    def _absorb(self, cell: Cell, other: Cell, first: Operand) -> None:
+        """Keeps the best of this list and of the sorted one at `first` in `other`."""
+        size = self._size(cell)
+        for slot in size.builder.loop(0, size):
+            ours, theirs = _read(cell, slot), _read(other, first + size - 1 - slot)
+            _write(cell, slot, _choose(theirs.precedes(ours), theirs, ours))
+        self._untangle(cell, 0, size, mirrored=False)
+
+    def _flush(self, cell: Cell) -> None:
+        size = self._size(cell)
+        run = size.builder.variable(2, size.dtype)
+        for leave_if in size.builder.repeat():
+            leave_if(run.get() > size)
+            self._untangle(cell, size, run.get(), mirrored=True)
+            run.set(run.get() * 2)
+        self._absorb(cell, cell, size)
+        self._clear(cell, size)
+
+    @contextmanager
+    def running(self, cell: Cell, first_column: Value) -> Iterator[Update]:
+        builder, size = first_column.builder, self._size(cell).to("int32")
+        last = cell.arguments["ranks"] - 1
+        threshold = builder.variable_from(self.value(cell[_KEYS, last]))
+        pending = builder.variable_from(cell[_PENDING, 0])
+
+        def update(columns: Sequence[Sequence[Value]], column: Value) -> None:
+            limit = threshold.get()
+            enters = [self.may_enter(value, limit) for (value,) in columns]
+            with builder.when(builder.vote(either(iter(enters)))):
+                for offset, (value,) in enumerate(columns):
+                    with builder.when(enters[offset]):
+                        entry = self.entry(value, column + offset)
+                        _write(cell, (size + pending.get()).to("int64"), entry, enters[offset])
+                        pending.set(pending.get() + enters[offset].to("int32"))
+                with builder.when(builder.vote(pending.get() > size - LONGEST_TILE)):
+                    self._flush(cell)
+                    pending.set(0)
+                    threshold.set(self.value(cell[_KEYS, last]))
+
+        yield update
+        cell[_PENDING, 0] = pending.get()
+
+    def seal(self, cell: Cell) -> None:
+        self._flush(cell)
+
+    def merge(self, cell: Cell, others: Iterable[Cell]) -> None:
+        for other in others:
+            self._absorb(cell, other, 0)
+
+
+def ranking(dtype: str, largest: bool, index_dtype: str, count: int) -> Ranking:
+    if count <= _MOST_IN_REGISTERS:
+        return RankingInRegisters(dtype, largest, index_dtype, count)
+    return RankingInMemory(dtype, largest, index_dtype)

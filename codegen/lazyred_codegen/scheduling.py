@@ -1,0 +1,120 @@
+"""Cutting one call into tasks.
+
+How the columns are split decides the order of a sum, so that depends on shapes alone: results are
+the same with any number of threads, and on any GPU.
+"""
+
+from typing import NamedTuple
+
+from lazyred_codegen.computation import Computation
+from lazyred_codegen.kernel.arguments import Schedule
+from lazyred_codegen.kernel.plan import Plan, SizeClass, ceil_div, round_up
+
+_CPU_TASKS = 64
+_CPU_TASK_WORK = 2_000_000
+"""Operations for which a task is worth its overhead."""
+_CPU_TASK_STATE = 8 << 20
+_GPU_THREADS = 1 << 18
+"""Enough to fill the largest GPUs a few times, which evens out their load."""
+_SPLIT_STATE = 256 << 20
+"""Splits multiply the state; they stop at this many bytes."""
+
+
+class Sizes(NamedTuple):
+    batch: int
+    rows: int
+    columns: int
+    ranks: int = 1
+
+
+class _Cutter:
+    def __init__(self, computation: Computation, plan: Plan, sizes: Sizes) -> None:
+        assert computation.reducer is not None
+        self.program, self.reducer = computation.program, computation.reducer
+        self.plan, self.sizes = plan, sizes
+        self.capacity = self.reducer.capacity(sizes.ranks)
+        self.cell_bytes = self.reducer.cell_bytes(self.capacity)
+
+    def window(self, most_bytes: int) -> int:
+        """Components of one task. Each window repeats the steps, so with steps it is large."""
+        width = self.program.width
+        if self.program.has_wide_output:
+            fitting = most_bytes // (self.plan.row_granule * self.cell_bytes)
+            width = min(width, max(1, fitting), width if self.program.steps else 256)
+        return round_up(width, self.plan.component_granule)
+
+    def state_bytes(self, task_rows: int, window: int) -> int:
+        return round_up(round_up(task_rows, self.plan.state_lanes) * window * self.cell_bytes, 64)
+
+    def unsplit_tasks(self, task_rows: int, window: int) -> int:
+        row_blocks = ceil_div(self.sizes.rows, task_rows)
+        return self.sizes.batch * row_blocks * ceil_div(self.program.width, window)
+
+    def task_columns(self, splits: int, shortest: int, task_rows: int, window: int) -> int:
+        state = self.unsplit_tasks(task_rows, window) * self.state_bytes(task_rows, window)
+        shortest = max(shortest, 4 * self.sizes.ranks)
+        splits = max(1, min(splits, self.sizes.columns // shortest, _SPLIT_STATE // state))
+        return max(1, ceil_div(self.sizes.columns, splits))
+
+    def schedule(self, task_rows: int, window: int, task_columns: int) -> Schedule:
+        sizes, width = self.sizes, self.program.width
+        splits = max(1, ceil_div(sizes.columns, task_columns))
+        return Schedule(
+            *(sizes.rows, sizes.columns, width, self.unsplit_tasks(task_rows, window) * splits),
+            *(ceil_div(sizes.rows, task_rows), task_rows, ceil_div(width, window), window),
+            *(splits, task_columns, self.state_bytes(task_rows, window)),
+            *(sizes.ranks, self.capacity),
+        )
+
+
+def for_cpu(computation: Computation, plan: Plan, sizes: Sizes, threads: int) -> Schedule:
+    program = computation.program
+    if computation.reducer is None:
+        task_columns = round_up(ceil_div(_CPU_TASK_WORK // 16, program.work_per_pair), plan.lanes)
+        task_rows = max(1, task_columns // sizes.columns)
+        row_blocks, splits = ceil_div(sizes.rows, task_rows), ceil_div(sizes.columns, task_columns)
+        return Schedule(
+            *(sizes.rows, sizes.columns, program.width, sizes.batch * row_blocks * splits),
+            *(row_blocks, task_rows),
+            splits=splits,
+            task_columns=task_columns,
+        )
+    cutter, granule = _Cutter(computation, plan, sizes), plan.row_granule
+    window = cutter.window(_CPU_TASK_STATE)
+    fitting = max(1, _CPU_TASK_STATE // cutter.state_bytes(granule, window)) * granule
+    tallest = min(plan.block_rows, fitting, round_up(sizes.rows, granule))
+
+    # A ranking starts afresh in each split, so it gets no more of them than the threads need.
+    granules = cutter.unsplit_tasks(granule, window)
+    if cutter.reducer.merges_exactly:
+        splits = ceil_div(threads, granules)
+    else:
+        splits = ceil_div(_CPU_TASKS, cutter.unsplit_tasks(tallest, window))
+        splits = splits if granules < _CPU_TASKS else 1
+    shortest = max(64, _CPU_TASK_WORK // (tallest * program.work_per_pair))
+    task_columns = round_up(cutter.task_columns(splits, shortest, tallest, window), 16)
+
+    others = cutter.unsplit_tasks(sizes.rows, window) * ceil_div(
+        max(1, sizes.columns), task_columns
+    )
+    row_blocks = ceil_div(8 * threads if threads > 1 else 1, others)
+    task_rows = min(tallest, round_up(ceil_div(sizes.rows, row_blocks), granule))
+    return cutter.schedule(task_rows, window, task_columns)
+
+
+def for_cuda(computation: Computation, plan: Plan, sizes: Sizes) -> Schedule:
+    if computation.reducer is None:
+        places = sizes.batch * sizes.rows * sizes.columns
+        return Schedule(sizes.rows, sizes.columns, computation.program.width, places)
+    cutter = _Cutter(computation, plan, sizes)
+    window = cutter.window(_SPLIT_STATE // 8)
+    threads = _GPU_THREADS // (4 if cutter.reducer.registers > 2 else 1)
+    splits = ceil_div(threads // plan.lanes, cutter.unsplit_tasks(plan.block_rows, window))
+    if plan.size_class is SizeClass.LONG_ROWS:
+        granule, shortest = plan.lanes, 16 * plan.lanes * sizes.ranks
+    elif computation.program.is_narrow:
+        granule, shortest = plan.sweep_tile.across, 128
+    else:
+        granule = shortest = plan.block_columns
+    task_columns = cutter.task_columns(splits, shortest, plan.block_rows, window)
+    return cutter.schedule(plan.block_rows, window, round_up(task_columns, granule))
