@@ -1,0 +1,23 @@
+"""Fused, exact reductions over all pairs of two point sets."""
+
+from lazyred.reduction import Reduction
+from lazyred.runtime.cache import cache_info, clear_cache
+from lazyred.runtime.threads import get_num_threads, set_num_threads
+from lazyred.tensor import LazyTensor, Pm, Vi, Vij, Vj, cdist, where
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "LazyTensor",
+    "Pm",
+    "Reduction",
+    "Vi",
+    "Vij",
+    "Vj",
+    "cache_info",
+    "cdist",
+    "clear_cache",
+    "get_num_threads",
+    "set_num_threads",
+    "where",
+]

@@ -1,19 +1,16 @@
 """LLVM IR to object code, and object code to a callable function, through llvmlite."""
 
 import ctypes
-import threading
 from functools import cache
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
+from lazyred.runtime.cache import lock
 from lazyred_codegen.cpu.machine import Cpu
 
 COMPILER = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
-
-lock = threading.RLock()
-"""Held while LLVM works. Its engines share state that is not safe among threads."""
 
 
 @cache

@@ -1,0 +1,57 @@
+"""Sums of exponentials."""
+
+from math import inf
+
+import numpy as np
+
+from lazyred.algorithms.totals import as_formula, fold, longer_axis, of_partials
+from lazyred.arrays import Array
+from lazyred.engine import Engine
+from lazyred.notation.operands import Frame
+from lazyred_codegen.formula.graph import COLUMN, PAIR, Node, elementwise
+
+
+def shifted_sum(
+    engine: Engine, exponent: Node, weight: Node | None, frame: Frame, axis: int
+) -> list[Array]:
+    """log(sum(w exp(x))), a shift m, and sum(w exp(x - m)). Only the last has a gradient."""
+    if axis != PAIR:
+        return engine.reduce(
+            "logsumexp", [exponent] if weight is None else [exponent, weight], frame, axis
+        )
+    _, shifts, totals = shifted_sum(engine, exponent, weight, frame, longer_axis(frame))
+    (exponent, frame), (weight, _) = of_partials(engine, shifts), of_partials(engine, totals)
+    return [part[..., 0, :] for part in shifted_sum(engine, exponent, weight, frame, COLUMN)]
+
+
+def _weighted(
+    engine: Engine, exponent: Node, weight: Node, shift: Array, frame: Frame, axis: int
+) -> Array:
+    """A second pass, with one exponential for all the components of the weight."""
+    scaled = elementwise("exp", exponent - as_formula(engine, shift, axis))
+    return fold(engine, scaled * weight, frame, axis)
+
+
+def logsumexp(
+    engine: Engine, exponent: Node, weight: Node | None, frame: Frame, axis: int
+) -> Array:
+    if weight is not None and weight.width > exponent.width:
+        _, shift, _ = shifted_sum(engine, exponent, None, frame, axis)
+        total = _weighted(engine, exponent, weight, shift, frame, axis)
+    else:
+        result, shift, total = shifted_sum(engine, exponent, weight, frame, axis)
+        if not engine.library.is_tracked([total]):
+            return result
+    module = engine.library.module
+    with np.errstate(all="ignore"):
+        return module.where(
+            total == 0, -inf, shift + module.log(module.where(total == 0, 1, total))
+        )
+
+
+def softmax_average(engine: Engine, exponent: Node, weight: Node, frame: Frame, axis: int) -> Array:
+    """Where every exponent is -inf, no term has any weight, and the result is 0."""
+    _, shift, total = shifted_sum(engine, exponent, None, frame, axis)
+    weighted = _weighted(engine, exponent, weight, shift, frame, axis)
+    with np.errstate(all="ignore"):
+        return weighted / engine.library.module.where(total == 0, 1, total)

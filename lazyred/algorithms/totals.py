@@ -1,0 +1,99 @@
+"""Sums, products and moments."""
+
+from collections.abc import Sequence
+from math import nan
+
+import numpy as np
+
+from lazyred.arrays import Array
+from lazyred.engine import Engine
+from lazyred.notation.operands import Frame
+from lazyred_codegen.dtypes import is_float
+from lazyred_codegen.formula import functions
+from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, elementwise, where
+from lazyred_codegen.formula.structure import concat, starts
+from lazyred_codegen.kernel.program import NARROW
+
+_ZERO_FACTORS = 4
+"""A product's derivatives are exact up to this order, however many of its factors are 0."""
+
+
+def longer_axis(frame: Frame) -> int:
+    return ROW if frame.length(ROW) > frame.length(COLUMN) else COLUMN
+
+
+def term_count(frame: Frame, axis: int) -> int:
+    return frame.length(ROW) * frame.length(COLUMN) if axis == PAIR else frame.length(axis)
+
+
+def as_formula(engine: Engine, result: Array, axis: int) -> Node:
+    """The result of a reduction over `axis`, to be combined with what was reduced."""
+    if axis == PAIR:
+        return engine.leaf(result[..., None, None, :], (0, 0))
+    return engine.along(PAIR ^ axis, result)
+
+
+def of_partials(engine: Engine, partials: Array) -> tuple[Node, Frame]:
+    """A result (*batch, length, width) as a single row, which a second pass reduces."""
+    return engine.along(COLUMN, partials), Frame(tuple(partials.shape[:-2]), 1, partials.shape[-2])
+
+
+def fold(engine: Engine, formula: Node, frame: Frame, axis: int, method: str = "sum") -> Array:
+    if axis != PAIR:
+        return engine.reduce(method, [formula], frame, axis)[0]
+    partials = fold(engine, formula, frame, longer_axis(frame), method)
+    return fold(engine, *of_partials(engine, partials), COLUMN, method)[..., 0, :]
+
+
+def sums(engine: Engine, formulas: Sequence[Node], frame: Frame, axis: int) -> list[Array]:
+    """In one pass, if they are narrow."""
+    if sum(formula.width for formula in formulas) > NARROW:
+        return [fold(engine, formula, frame, axis) for formula in formulas]
+    joined = fold(engine, concat(formulas), frame, axis)
+    return [joined[..., s : s + f.width] for f, s in zip(formulas, starts(formulas), strict=True)]
+
+
+def mean(engine: Engine, formula: Node, frame: Frame, axis: int) -> Array:
+    return fold(engine, formula, frame, axis) / (term_count(frame, axis) or nan)
+
+
+def var(engine: Engine, formula: Node, frame: Frame, axis: int, correction: float) -> Array:
+    """Moments about a first estimate of the mean, so that nothing large cancels."""
+    estimate = engine.library.detached(mean(engine, elementwise("detach", formula), frame, axis))
+    deviation = formula - as_formula(engine, estimate, axis)
+    first, second = sums(engine, [deviation, elementwise("square", deviation)], frame, axis)
+    count = term_count(frame, axis)
+    with np.errstate(all="ignore"):
+        spread = (second - first * (first / (count or nan))).clip(0, None)
+        return spread / max(0, count - correction)
+
+
+def std(engine: Engine, formula: Node, frame: Frame, axis: int, correction: float) -> Array:
+    variance, module = var(engine, formula, frame, axis, correction), engine.library.module
+    return module.where(variance == 0, 0, module.sqrt(module.where(variance == 0, 1, variance)))
+
+
+def prod(engine: Engine, formula: Node, frame: Frame, axis: int) -> Array:
+    if not is_float(formula.dtype) or not engine.is_tracked([formula]):
+        return fold(engine, formula, frame, axis, "prod")
+    if axis == PAIR:
+        partials = prod(engine, formula, frame, longer_axis(frame))
+        return prod(engine, *of_partials(engine, partials), COLUMN)[..., 0, :]
+    # The derivative divides by each factor, so zeros are multiplied apart: by Newton's identities,
+    # from the sums of their powers.
+    is_zero, module = formula.equals(0), engine.library.module
+    others = fold(engine, where(is_zero, 1, formula), frame, axis, "prod")
+    powers = [where(is_zero, functions.power(formula, n), 0) for n in range(_ZERO_FACTORS + 1)]
+    count, *power_sums = sums(engine, powers, frame, axis)
+    products = [module.ones_like(count)]
+    for n in range(1, _ZERO_FACTORS + 1):
+        products.append(sum((-1) ** k * products[-1 - k] * power_sums[k] for k in range(n)) / n)
+    return others * sum(module.where(count == n, product, 0) for n, product in enumerate(products))
+
+
+def any_(engine: Engine, mask: Node, frame: Frame, axis: int) -> Array:
+    return fold(engine, mask.to("int64"), frame, axis) > 0
+
+
+def all_(engine: Engine, mask: Node, frame: Frame, axis: int) -> Array:
+    return ~any_(engine, ~mask, frame, axis)

@@ -1,0 +1,31 @@
+"""One small adapter for each array library. None is imported before the user has imported it."""
+
+import sys
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from lazyred.arrays.base import HOST, Array, Library, Memory, device_name
+from lazyred.arrays.for_numpy import LIBRARY as NUMPY
+
+__all__ = ["HOST", "NUMPY", "Array", "Library", "Memory", "device_name", "library_of"]
+
+_ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "cupy": "ndarray"}
+
+
+def library_named(name: str) -> Library:
+    library: Library = import_module(f"lazyred.arrays.for_{name}").LIBRARY
+    return library
+
+
+@cache
+def _library_of_class(kind: type) -> Library | None:
+    for name, class_name in _ARRAY_CLASSES.items():
+        if issubclass(kind, getattr(sys.modules.get(name), class_name, ())):
+            return library_named(name)
+    return None
+
+
+def library_of(value: Any) -> Library | None:
+    """None for what is not an array."""
+    return _library_of_class(type(value))  # type: ignore[arg-type]

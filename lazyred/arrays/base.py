@@ -1,0 +1,95 @@
+"""What lazyred asks of an array library."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+Array: TypeAlias = Any
+"""An array of NumPy, torch or CuPy. Only the first is sure to be installed."""
+
+HOST = -1
+"""A device is a GPU's number, or this."""
+
+
+def device_name(device: int) -> str:
+    return "the CPU" if device == HOST else f"GPU {device}"
+
+
+class Memory(NamedTuple):
+    """Where an array's elements are, for as long as `owner` lives."""
+
+    owner: Array
+    address: int
+    shape: Sequence[int]
+    strides: Sequence[int]
+    """In elements."""
+
+
+class Library(ABC):
+    name: str
+    module: Any
+    """For the functions that the libraries spell alike."""
+
+    @abstractmethod
+    def describe(self, array: Array) -> tuple[str, int]:
+        """Its dtype and device. Refuses an array whose elements are not simply in memory."""
+
+    @abstractmethod
+    def memory(self, array: Array) -> Memory:
+        """Copies only an array that a kernel cannot read as it is."""
+
+    @abstractmethod
+    def empty(self, shape: Sequence[int], dtype: str, device: int) -> Memory: ...
+
+    @abstractmethod
+    def on_device(self, array: Array, device: int) -> Array:
+        """One of this library's arrays, or of NumPy's, as one of this library's on `device`."""
+
+    @abstractmethod
+    def on_host(self, array: Array) -> Array:
+        """A copy in host memory that `host_library` can read."""
+
+    @abstractmethod
+    def cast(self, array: Array, dtype: str) -> Array: ...
+
+    @abstractmethod
+    def promote(self, a: str, b: str) -> str: ...
+
+    @abstractmethod
+    def default_float(self) -> str:
+        """What integers become in a division."""
+
+    @abstractmethod
+    def stream(self, device: int) -> int:
+        """The handle of the caller's current CUDA stream."""
+
+    @abstractmethod
+    def take_along(self, array: Array, indices: Array, axis: int) -> Array: ...
+
+    @abstractmethod
+    def arange(self, count: int, device: int) -> Array: ...
+
+    @abstractmethod
+    def is_writable(self, array: Array) -> bool: ...
+
+    @property
+    def host_library(self) -> Library:
+        return self
+
+    def plain(self, array: Array) -> Array:
+        """A view without a subclass's own ideas of shape."""
+        return array
+
+    def is_tracked(self, operands: Sequence[Any]) -> bool:
+        """Whether a derivative, or another transform, follows any of the operands."""
+        return False
+
+    def detached(self, array: Array) -> Array:
+        return array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from lazyred.arrays import library_named
+
+        return library_named, (self.name,)

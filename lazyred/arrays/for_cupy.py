@@ -1,0 +1,54 @@
+"""CuPy arrays, which follow NumPy's rules."""
+
+from collections.abc import Sequence
+
+import cupy
+
+from lazyred.arrays import for_numpy
+from lazyred.arrays.base import Array, Library, Memory
+
+
+class CuPy(for_numpy.NumPy):
+    name = "cupy"
+    module = cupy
+
+    def describe(self, array: Array) -> tuple[str, int]:
+        return for_numpy.dtype_name(array.dtype), array.device.id
+
+    def plain(self, array: Array) -> Array:
+        return array
+
+    def memory(self, array: Array) -> Memory:
+        size = array.itemsize
+        if any(offset % size for offset in (array.data.ptr, *array.strides)):
+            raise ValueError(f"a CuPy array of shape {array.shape} is not aligned to its elements")
+        return Memory(array, array.data.ptr, array.shape, [s // size for s in array.strides])
+
+    def empty(self, shape: Sequence[int], dtype: str, device: int) -> Memory:
+        with cupy.cuda.Device(device):
+            array = cupy.empty(shape, dtype)
+        return Memory(array, array.data.ptr, shape, ())
+
+    def on_device(self, array: Array, device: int) -> Array:
+        with cupy.cuda.Device(device):
+            return cupy.asarray(array)
+
+    def on_host(self, array: Array) -> Array:
+        return cupy.asnumpy(array)
+
+    @property
+    def host_library(self) -> Library:
+        return for_numpy.LIBRARY
+
+    def stream(self, device: int) -> int:
+        return int(cupy.cuda.get_current_stream(device).ptr)
+
+    def arange(self, count: int, device: int) -> Array:
+        with cupy.cuda.Device(device):
+            return cupy.arange(count, dtype="int64")
+
+    def is_writable(self, array: Array) -> bool:
+        return True
+
+
+LIBRARY = CuPy()

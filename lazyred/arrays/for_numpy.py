@@ -1,0 +1,69 @@
+"""NumPy arrays."""
+
+import sys
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from lazyred.arrays.base import HOST, Array, Library, Memory
+
+
+@cache
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name
+
+
+class NumPy(Library):
+    name = "numpy"
+    module = np
+
+    def describe(self, array: Array) -> tuple[str, int]:
+        if type(array) is not np.ndarray and "numpy.ma" in sys.modules and np.ma.isMA(array):
+            raise TypeError("masked arrays are not supported: use .filled(), or mask with where")
+        return dtype_name(array.dtype), HOST
+
+    def plain(self, array: Array) -> Array:
+        return array if type(array) is np.ndarray else array.view(np.ndarray)
+
+    def memory(self, array: Array) -> Memory:
+        size = array.itemsize
+        if not (array.flags.aligned and array.dtype.isnative):
+            array = np.array(array, dtype=array.dtype.newbyteorder("="))
+        return Memory(array, array.ctypes.data, array.shape, [s // size for s in array.strides])
+
+    def empty(self, shape: Sequence[int], dtype: str, device: int) -> Memory:
+        array = np.empty(shape, dtype)
+        return Memory(array, array.ctypes.data, shape, ())
+
+    def on_device(self, array: Array, device: int) -> Array:
+        return array
+
+    def on_host(self, array: Array) -> Array:
+        return array
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        with np.errstate(over="ignore"):
+            return array.astype(dtype, copy=False)
+
+    def promote(self, a: str, b: str) -> str:
+        return dtype_name(np.promote_types(a, b))
+
+    def default_float(self) -> str:
+        return "float64"
+
+    def stream(self, device: int) -> int:
+        return 0
+
+    def take_along(self, array: Array, indices: Array, axis: int) -> Array:
+        return self.module.take_along_axis(array, indices, axis)
+
+    def arange(self, count: int, device: int) -> Array:
+        return np.arange(count, dtype=np.int64)
+
+    def is_writable(self, array: Array) -> bool:
+        return bool(array.flags.writeable)
+
+
+LIBRARY = NumPy()

@@ -1,0 +1,89 @@
+"""torch tensors."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from lazyred.arrays.base import HOST, Array, Library, Memory
+
+
+@cache
+def _dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+@cache
+def _device(device: int) -> torch.device:
+    return torch.device("cpu") if device == HOST else torch.device("cuda", device)
+
+
+class Torch(Library):
+    name = "torch"
+    module = torch
+
+    def describe(self, array: Array) -> tuple[str, int]:
+        if array.layout is not torch.strided or array.is_nested:
+            raise TypeError(f"only dense tensors are supported, not {array.layout} or nested ones")
+        if array.is_cpu:
+            return _dtype_name(array.dtype), HOST
+        if not array.is_cuda:
+            raise ValueError(f"tensors must be on the CPU or a CUDA GPU, not on {array.device}")
+        return _dtype_name(array.dtype), array.get_device()
+
+    def memory(self, array: Array) -> Memory:
+        if array.is_neg():
+            array = array.resolve_neg()
+        address = array.data_ptr()
+        if not address and array.numel():
+            if not array._is_zerotensor():
+                raise TypeError(f"a {type(array).__name__} has no memory of its own to read")
+            return self.memory(torch.zeros(array.shape, dtype=array.dtype, device=array.device))
+        if address % array.element_size():
+            return self.memory(array.clone())
+        return Memory(array, address, array.shape, array.stride())
+
+    def empty(self, shape: Sequence[int], dtype: str, device: int) -> Memory:
+        array = torch.empty(shape, dtype=getattr(torch, dtype), device=_device(device))
+        return Memory(array, array.data_ptr(), shape, ())
+
+    def on_device(self, array: Array, device: int) -> Array:
+        return torch.as_tensor(array, device=_device(device))
+
+    def on_host(self, array: Array) -> Array:
+        return array.cpu()
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array.to(getattr(torch, dtype))
+
+    def promote(self, a: str, b: str) -> str:
+        return _dtype_name(torch.promote_types(getattr(torch, a), getattr(torch, b)))
+
+    def default_float(self) -> str:
+        return _dtype_name(torch.get_default_dtype())
+
+    def stream(self, device: int) -> int:
+        # The public way builds a Stream object, which costs as much as a launch.
+        return int(torch._C._cuda_getCurrentRawStream(device))
+
+    def take_along(self, array: Array, indices: Array, axis: int) -> Array:
+        return torch.take_along_dim(array, indices, axis)
+
+    def arange(self, count: int, device: int) -> Array:
+        return torch.arange(count, device=_device(device))
+
+    def is_writable(self, array: Array) -> bool:
+        return not (array.requires_grad and array.is_leaf and torch.is_grad_enabled())
+
+    def is_tracked(self, operands: Sequence[Any]) -> bool:
+        if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+            return True
+        return torch.is_grad_enabled() and any(getattr(o, "requires_grad", False) for o in operands)
+
+    def detached(self, array: Array) -> Array:
+        return array.detach()
+
+
+LIBRARY = Torch()

@@ -1,0 +1,161 @@
+"""torch's derivatives and transforms. Each rule calls `execute` again, so every order works."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lazyred.runtime import dispatch
+from lazyred.runtime.cache import Memo
+from lazyred.runtime.dispatch import Call
+from lazyred_codegen import gradients
+from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW
+from lazyred_codegen.gradients import DIFFERENTIABLE_OUTPUT, NEEDED_OUTPUT, Derived, Piece
+
+_backward_passes: Memo[list[Derived]] = Memo(512)
+
+
+class _Opaque:
+    """Keeps torch's transforms from taking a named tuple apart."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+
+
+def execute(call: Call, operands: Sequence[Any]) -> list[Tensor]:
+    if not call.placement.library.is_tracked(operands):
+        return dispatch.execute(call, operands)
+    return list(_Kernel.apply(_Opaque(call), *operands))
+
+
+def _run(call: Call, derived: Derived, table: Sequence[Any], lists: Sequence[Tensor]) -> Tensor:
+    rows, columns = (
+        (call.columns, call.rows) if derived.job.axis == ROW else (call.rows, call.columns)
+    )
+    operands = [*(table[slot] for slot in derived.slots), *lists]
+    return execute(call._replace(job=derived.job, rows=rows, columns=columns), operands)[0]
+
+
+def _restored(ctx: Any) -> tuple[list[Any], Tensor | None, list[Tensor]]:
+    """The operands, the output that the derivative needs, and the lists of pairs."""
+    *tensors, output = ctx.saved_tensors
+    operands = [number if t is None else t for t, number in zip(tensors, ctx.numbers, strict=True)]
+    lists = operands[-2:] if ctx.call.job.method == "listed" else []
+    return operands, None if output is None else output[..., None, :], lists
+
+
+def _sum_by_segment(values: Tensor, segments: Tensor, count: int) -> Tensor:
+    """(*batch, P, width) to (*batch, count, width), in an order that is the same on every run."""
+    *batch, _, width = values.shape
+    entries = torch.Size(batch).numel()
+    starts = torch.arange(entries, device=values.device).reshape(*batch, 1) * count
+    places, flat = (starts + segments).reshape(-1), values.reshape(-1, width)
+    zeros = flat.new_zeros(entries * count, width)
+    # On a GPU index_put sorts, where index_add uses atomics. On the CPU it is the other way round.
+    total = (
+        zeros.index_put((places,), flat, True) if flat.is_cuda else zeros.index_add(0, places, flat)
+    )
+    return total.reshape(*batch, count, width)
+
+
+def _scattered(part: Tensor, piece: Piece, operand: Tensor, lists: Sequence[Tensor]) -> Tensor:
+    """A gradient for each listed pair, added up for each element of the operand."""
+    a, b = operand.shape[-3:-1]
+    if PAIR in piece.roles:
+        return part
+    if not any(piece.roles):
+        return part.sum(-3, keepdim=True)
+    first, second = (lists[role - 1][..., 0, 0] if role else 0 for role in piece.roles)
+    total = _sum_by_segment(part[..., 0, :], first * b + second, a * b)  # type: ignore[arg-type]
+    return total.reshape(*total.shape[:-2], a, b, piece.width)
+
+
+def _shaped(part: Tensor, piece: Piece, method: str) -> Tensor:
+    """With the axes (a, b) of the operand."""
+    if method == "values":
+        return part if piece.roles == (ROW, COLUMN) else part.transpose(-3, -2)
+    return part[..., None, :, :] if piece.roles[1] else part[..., None, :]
+
+
+class _Kernel(torch.autograd.Function):
+    @staticmethod
+    def forward(opaque: _Opaque, *operands: Any) -> tuple[Tensor, ...]:
+        return tuple(dispatch.execute(opaque.call, operands))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        opaque, *operands = inputs
+        ctx.call, ctx.outputs = opaque.call, [(o.shape, o.dtype, o.device) for o in output]
+        method = opaque.call.job.method
+        ctx.position = DIFFERENTIABLE_OUTPUT.get(method) if output[0].is_floating_point() else None
+        ctx.mark_non_differentiable(*(o for n, o in enumerate(output) if n != ctx.position))
+        ctx.set_materialize_grads(False)
+        ctx.numbers = [None if isinstance(o, Tensor) else o for o in operands]
+        saved = [o if isinstance(o, Tensor) else None for o in operands]
+        saved.append(output[NEEDED_OUTPUT[method]] if method in NEEDED_OUTPUT else None)
+        if ctx.position is not None:
+            ctx.save_for_backward(*saved)
+            ctx.save_for_forward(*saved)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        call, wanted = ctx.call, tuple(ctx.needs_input_grad[1:])
+        results: list[Tensor | None] = [None] * len(wanted)
+        cotangent = None if ctx.position is None else cotangents[ctx.position]
+        if cotangent is None:
+            return None, *results
+        operands, output, lists = _restored(ctx)
+        is_reduced = call.job.method not in ("values", "listed")
+        table = [*operands, output, cotangent[..., None, :] if is_reduced else cotangent]
+        key = (call.job, wanted, ROW if call.rows > call.columns else COLUMN)
+        for derived in _backward_passes.get(key, partial(gradients.backward, *key)):
+            parts = _run(call, derived, table, lists).split([p.width for p in derived.pieces], -1)
+            for piece, part in zip(derived.pieces, parts, strict=True):
+                operand, earlier = operands[piece.slot], results[piece.slot]
+                if lists:
+                    part = _scattered(part, piece, operand, lists)
+                else:
+                    part = _shaped(part, piece, derived.job.method)
+                part = part.sum_to_size(operand.shape)
+                results[piece.slot] = part if earlier is None else earlier + part
+        return None, *(
+            None if r is None else r.to(o.dtype) for r, o in zip(results, operands, strict=True)
+        )
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        results: list[Tensor | None] = [None] * len(ctx.outputs)
+        if ctx.position is None:
+            return tuple(results)
+        operands, output, lists = _restored(ctx)
+        derived = gradients.forward(ctx.call.job, tuple(t is not None for t in tangents))
+        if derived is None:
+            shape, dtype, device = ctx.outputs[ctx.position]
+            results[ctx.position] = torch.zeros(shape, dtype=dtype, device=device)
+        else:
+            moving = [
+                t if t is None else t.to(o.dtype) for t, o in zip(tangents, operands, strict=True)
+            ]
+            results[ctx.position] = _run(ctx.call, derived, [*operands, output, *moving], lists)
+        return tuple(results)
+
+    @staticmethod
+    def vmap(
+        info: Any, dimensions: tuple[int | None, ...], opaque: _Opaque, *operands: Any
+    ) -> tuple[tuple[Tensor, ...], int]:
+        """The mapped axis becomes the first batch axis."""
+        call, rank = opaque.call, opaque.call.job.batch_rank + 1
+
+        def batched(operand: Tensor, dimension: int) -> Tensor:
+            padding = (None,) * (rank + 3 - operand.ndim)
+            return operand.movedim(dimension, 0)[:, *padding]
+
+        moved = [
+            o if d is None else batched(o, d) for o, d in zip(operands, dimensions[1:], strict=True)
+        ]
+        call = call._replace(
+            job=call.job._replace(batch_rank=rank), batch=(info.batch_size, *call.batch)
+        )
+        return tuple(execute(call, moved)), 0

@@ -1,0 +1,221 @@
+"""A formula with its shape and dtype, and the rules by which formulas combine."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from lazyred.arrays import NUMPY, library_of
+from lazyred.notation.operands import NO_FRAME, Frame, Operand, array_leaf, number_leaf, points
+from lazyred_codegen.dtypes import computed_as, is_float
+from lazyred_codegen.formula import graph
+from lazyred_codegen.formula.graph import COLUMN, ROW, Node
+from lazyred_codegen.formula.listing import Listing, from_listing, to_listing
+from lazyred_codegen.formula.structure import concat
+from lazyred_codegen.kernel.program import NARROW
+
+Parts = tuple[Node, Frame, str | None]
+
+
+def _constant_vector(values: Sequence[Any]) -> Node:
+    if not values or not all(isinstance(value, numbers.Real) for value in values):
+        raise TypeError(f"a list in a formula is a vector of numbers, not {values!r:.80}")
+    vector = np.array(values)
+    vector = vector.astype("float64" if vector.dtype.kind in "fO" else "int64")
+    if len(vector) <= NARROW:
+        return concat([number_leaf(value) for value in vector.tolist()])
+    return array_leaf(vector[None, None], vector.dtype.name, (0, 0), roams=True)
+
+
+def parts_of(value: Any, axis: int | None = None) -> Parts:
+    """The formula that a number, a list or an array stands for."""
+    library = library_of(value)
+    if library is not None and (library is not NUMPY or value.ndim):
+        return points(value, axis, library)
+    if library is NUMPY or isinstance(value, np.generic):
+        value = value.item()
+    if not isinstance(value, numbers.Real | list | tuple):
+        raise TypeError(
+            "a formula is made of numbers, lists of numbers, and dense arrays of NumPy, torch or "
+            f"CuPy; not of {type(value).__name__}"
+        )
+    if axis in (0, 1) and not isinstance(value, int):
+        raise ValueError(f"Vi and Vj take arrays of shape (M, D), not {type(value).__name__}")
+    if isinstance(value, list | tuple):
+        return _constant_vector(value), NO_FRAME, None
+    return number_leaf(int(value) if isinstance(value, int) else float(value)), NO_FRAME, None
+
+
+class Formula:
+    """What every LazyTensor is made of.
+
+    `_dtype` is the one that users see, such as float16, which the node may compute in a wider one.
+    It is None for constants and indices, which take the dtype of what they meet. A comparison keeps
+    its operands' dtype, as in KeOps, and is a mask only by its node.
+    """
+
+    __slots__ = ("_dtype", "_frame", "_node")
+    _node: Node
+    _frame: Frame
+    _dtype: str | None
+
+    @classmethod
+    def _of(cls, node: Node, frame: Frame, dtype: str | None) -> Self:
+        formula = object.__new__(cls)
+        formula._node, formula._frame, formula._dtype = node, frame, dtype
+        return formula
+
+    def _with(self, node: Node) -> Self:
+        return self._of(node, self._frame, self._dtype)
+
+    def _lift(self, value: Any) -> Formula:
+        return value if isinstance(value, Formula) else Formula._of(*parts_of(value))
+
+    def _operands(
+        self, *values: Any, floating: bool = False, equal_widths: bool = True
+    ) -> tuple[list[Node], Frame, str | None]:
+        """The nodes of `values`, in their common dtype, with their common frame."""
+        formulas = [self._lift(value) for value in values]
+        frame = common_frame(formulas, equal_widths)
+        dtype = _common_dtype(formulas, frame, floating)
+        if dtype is not None:
+            computed = "int64" if dtype == "bool" else computed_as(dtype)
+        elif floating or any(is_float(formula._node.dtype) for formula in formulas):
+            computed = "float64"
+        else:
+            computed = "int64"
+        return [_as(formula._node, computed) for formula in formulas], frame, dtype
+
+    def _apply(
+        self,
+        function: Callable[..., Node],
+        *values: Any,
+        floating: bool = False,
+        equal_widths: bool = True,
+    ) -> Self:
+        """`function` of the nodes of `values`. With `floating`, integers become floats first."""
+        nodes, frame, dtype = self._operands(*values, floating=floating, equal_widths=equal_widths)
+        node = function(*nodes)
+        return self._of(node, frame, "int64" if dtype == "bool" and node.dtype != "bool" else dtype)
+
+    def _mask(self) -> Node:
+        return self._node.to("bool")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(*batch, M, N, width), without the width if that is 1."""
+        shape = self._frame.shape(self._node.width)
+        return shape if shape[-1] > 1 else shape[:-1]
+
+    def dim(self) -> int:
+        """The number of axes, counting the width even if it is 1."""
+        return len(self._frame.batch) + 3
+
+    @property
+    def ndim(self) -> int:
+        """The width of the formula's vectors, as in KeOps."""
+        return self._node.width
+
+    @property
+    def dtype(self) -> str | None:
+        """Such as "float32". None while the formula holds only constants and indices."""
+        return self._dtype
+
+    @property
+    def nbatchdims(self) -> int:
+        return len(self._frame.batch)
+
+    @property
+    def batchdims(self) -> tuple[int, ...]:
+        return self._frame.batch
+
+    @property
+    def ni(self) -> int | None:
+        """The length of the i axis, if an operand has one."""
+        return self._frame.ni
+
+    @property
+    def nj(self) -> int | None:
+        """The length of the j axis, if an operand has one."""
+        return self._frame.nj
+
+    def t(self) -> Self:
+        """The formula with i and j exchanged."""
+        (node,) = graph.transposed([self._node])
+        return self._of(node, self._frame.transposed(), self._dtype)
+
+    @property
+    def T(self) -> Self:
+        """The formula with i and j exchanged."""
+        return self.t()
+
+    @property
+    def i(self) -> Self:
+        """The row index, as an integer formula."""
+        return self._of(graph.index(ROW), self._frame, None)
+
+    @property
+    def j(self) -> Self:
+        """The column index, as an integer formula."""
+        return self._of(graph.index(COLUMN), self._frame, None)
+
+    def __bool__(self) -> bool:
+        raise TypeError(
+            "a formula has a value for each pair, so it is neither true nor false: choose with "
+            "lazyred.where(condition, a, b), and join conditions with &, | and ~"
+        )
+
+    def __iter__(self) -> Any:
+        raise TypeError("a formula cannot be iterated over: F[k] is its k-th component")
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        raise TypeError(
+            f"a formula of shape {self.shape} is not stored: reduce it, or call .dense()"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Flat, since pickle and deepcopy would recurse through a deep graph.
+        return _restored, (type(self), *to_listing([self._node]), self._frame, self._dtype)
+
+
+def _restored(
+    kind: type[Formula], listing: Listing, operands: list[Operand], frame: Frame, dtype: str | None
+) -> Formula:
+    return kind._of(from_listing(listing, operands)[0], frame, dtype)
+
+
+def _as(node: Node, dtype: str) -> Node:
+    if node.op == "number" and node.dtype == "int64" and is_float(dtype):
+        # So that x / 5 and x / 2.5 share a kernel.
+        node = number_leaf(float(node.detail.source.value))
+    return node.to(dtype)
+
+
+def common_frame(formulas: Sequence[Formula], equal_widths: bool = True) -> Frame:
+    """Checks that `formulas` can be combined, and says why not in terms of their shapes."""
+    frame, width = formulas[0]._frame, formulas[0]._node.width
+    try:
+        for formula in formulas[1:]:
+            if formula._frame is not NO_FRAME and formula._frame is not frame:
+                frame = formula._frame if frame is NO_FRAME else frame.joined(formula._frame)
+            if equal_widths and formula._node.width != width and formula._node.width != 1:
+                if width != 1:
+                    raise ValueError(f"their widths are {width} and {formula._node.width}")
+                width = formula._node.width
+    except (ValueError, TypeError) as error:
+        shapes = " and ".join(str(f._frame.shape(f._node.width)) for f in formulas)
+        raise type(error)(f"cannot combine formulas of shapes {shapes}: {error}") from None
+    return frame
+
+
+def _common_dtype(formulas: Sequence[Formula], frame: Frame, floating: bool) -> str | None:
+    library, dtype = frame.library or NUMPY, None
+    for formula in formulas:
+        if formula._dtype is None:
+            floating = floating or is_float(formula._node.dtype)
+        elif formula._dtype != dtype:
+            dtype = formula._dtype if dtype is None else library.promote(dtype, formula._dtype)
+    return library.default_float() if floating and dtype and not is_float(dtype) else dtype

@@ -1,0 +1,125 @@
+"""Compiled kernels, remembered in memory and on disk."""
+
+import logging
+import os
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from lazyred_cache import DiskCache, key_of
+
+T = TypeVar("T")
+logger = logging.getLogger("lazyred")
+
+lock = threading.RLock()
+"""Held while a kernel is compiled or loaded. A fork waits for it, so that children find it free."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+
+_memories: list["Memo[Any]"] = []
+
+
+class Memo(Generic[T]):
+    """The most recently used results. `clear_cache` empties it."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._entries: OrderedDict[Hashable, T] = OrderedDict()
+        _memories.append(self)
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        with lock:
+            entry = self._entries.get(key)
+            if entry is None:
+                entry = self._entries[key] = make()
+                if len(self._entries) > self._capacity:
+                    self._entries.popitem(last=False)
+            else:
+                self._entries.move_to_end(key)
+            return entry
+
+    def clear(self) -> None:
+        self._entries.clear()
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A compiled kernel: LLVM IR and its object code, or CUDA C++ and its cubin."""
+
+    source: str = field(repr=False)
+    binary: bytes = field(repr=False)
+    target: str
+
+
+class CacheInfo(NamedTuple):
+    compiled: int
+    """Kernels that this process has compiled."""
+    loaded: int
+    """Kernels that this process has read from disk."""
+    path: Path
+    bytes: int
+    """Of the kernels on disk."""
+
+
+_counts = {"compiled": 0, "loaded": 0}
+_kernels: Memo[Kernel] = Memo(1024)
+
+
+@cache
+def _disk_at(folder: str | None) -> DiskCache:
+    if not folder:
+        import platformdirs
+
+        folder = platformdirs.user_cache_dir("lazyred", appauthor=False)
+    return DiskCache(Path(folder).expanduser().absolute())
+
+
+def _disk() -> DiskCache:
+    return _disk_at(os.environ.get("LAZYRED_CACHE_DIR"))
+
+
+def kernel_for(source: str, target: str, compiler: str, build: Callable[[], bytes]) -> Kernel:
+    """`compiler` names all else that decides the binary: version, options and CPU features."""
+    disk, key = _disk(), key_of(source, target, compiler)
+
+    def fetch() -> Kernel:
+        binary = disk.get(key)
+        if binary is not None:
+            _counts["loaded"] += 1
+            return Kernel(source, binary, target)
+        start = time.perf_counter()
+        binary = build()
+        logger.info(
+            "compiled a kernel for %s in %.0f ms", target, 1e3 * (time.perf_counter() - start)
+        )
+        _counts["compiled"] += 1
+        disk.put(key, binary)
+        return Kernel(source, binary, target)
+
+    return _kernels.get((disk.folder, key), fetch)
+
+
+def cache_info() -> CacheInfo:
+    """What this process has compiled and loaded, and what is on disk."""
+    disk = _disk()
+    return CacheInfo(_counts["compiled"], _counts["loaded"], disk.folder, disk.size())
+
+
+def forget() -> None:
+    """Empties the caches in memory."""
+    with lock:
+        for memory in _memories:
+            memory.clear()
+
+
+def clear_cache() -> None:
+    """Removes every cached kernel, from memory and from disk."""
+    forget()
+    _disk().clear()

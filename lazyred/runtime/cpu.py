@@ -1,0 +1,103 @@
+"""Running kernels on the CPU."""
+
+import ctypes
+import threading
+from functools import cache, lru_cache
+
+import numpy as np
+
+from lazyred.runtime import llvm, threads
+from lazyred.runtime.cache import Kernel, Memo, kernel_for
+from lazyred.runtime.executor import Compiler, Executor, Launch, Space
+from lazyred_codegen import scheduling
+from lazyred_codegen.cpu.machine import Cpu
+from lazyred_codegen.cpu.skeleton import CANCELLED, FINISHING, NEXT_TASK
+from lazyred_codegen.cpu.target import ENTRY, CpuTarget
+from lazyred_codegen.kernel.plan import Source, round_up
+
+# In operations, of which a core does some 10^10 a second.
+_WORTH_A_THREAD = 3_000_000
+_TOO_LONG_FOR_CTRL_C = 300_000_000
+_KEPT_SCRATCH = 32 << 20
+
+_Control = ctypes.c_int64 * 3
+_schedule = lru_cache(256)(scheduling.for_cpu)
+_functions: Memo[llvm.LoadedFunction] = Memo(1024)
+
+
+class HostSpace(Space):
+    def __init__(self) -> None:
+        self._blocks: list[object] = []
+
+    def allocate(self, size: int) -> int:
+        block = np.empty(size + 64, np.uint8)
+        self._blocks.append(block)
+        return round_up(block.ctypes.data, 64)
+
+
+class _Scratch(threading.local):
+    """Kept between calls: fresh pages would cost a small reduction more than its arithmetic."""
+
+    size = -1
+
+    def take(self, size: int) -> tuple[Space, int]:
+        if size > self.size:
+            space = HostSpace()
+            block = space, space.allocate(size)
+            if size > _KEPT_SCRATCH:
+                return block
+            self._block, self.size = block, size
+        return self._block
+
+
+_scratch = _Scratch()
+
+
+class CpuCompiler(Compiler):
+    def __init__(self, cpu: Cpu) -> None:
+        self.cpu = cpu
+        self.target = CpuTarget(cpu)
+
+    def compile(self, source: str) -> Kernel:
+        compiler = f"{llvm.COMPILER}, {self.cpu}"
+        return kernel_for(source, "cpu", compiler, lambda: llvm.compile_object(source, self.cpu))
+
+
+class CpuExecutor(Executor):
+    def __init__(self, cpu: Cpu) -> None:
+        self.compiler = CpuCompiler(cpu)
+
+    def load(self, kernel: Kernel, source: Source) -> llvm.LoadedFunction:
+        return _functions.get(kernel, lambda: llvm.LoadedFunction(kernel.binary, ENTRY))
+
+    def launch(self, launch: Launch, space: Space) -> None:
+        (source, function, _), computation, sizes, _ = launch
+        rows = round_up(sizes.rows, source.plan.row_granule)
+        work = sizes.batch * rows * (sizes.columns + 32) * computation.program.work_per_pair
+        if computation.reducer is None:
+            work *= source.plan.lanes  # Every operand is gathered.
+        count = max(1, min(threads.get_num_threads(), work // _WORTH_A_THREAD))
+        schedule = _schedule(computation, source.plan, sizes, count)
+        is_split = computation.reducer is not None and schedule.splits > 1
+        state = space.allocate(schedule.tasks * schedule.state_bytes) if is_split else 0
+        table, control = launch.table(schedule, state), _Control()
+        scratch_bytes = source.workspace_bytes + (0 if is_split else schedule.state_bytes)
+
+        def take_tasks() -> None:
+            _owner, scratch = _scratch.take(scratch_bytes)
+            function.call(table, control, scratch)
+
+        def cancel() -> None:
+            control[CANCELLED] = 1
+
+        threads.share(take_tasks, cancel, min(count, schedule.tasks), work > _TOO_LONG_FOR_CTRL_C)
+        if is_split:
+            control[NEXT_TASK], control[FINISHING] = 0, 1
+            merging = schedule.tasks * schedule.state_bytes * source.plan.lanes
+            count = max(1, min(count, merging // _WORTH_A_THREAD))
+            threads.share(take_tasks, cancel, count, merging > _TOO_LONG_FOR_CTRL_C)
+
+
+@cache
+def executor() -> CpuExecutor:
+    return CpuExecutor(llvm.host())

@@ -1,0 +1,111 @@
+"""Running kernels on a GPU, on the caller's stream. Nothing here waits for the GPU."""
+
+import struct
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from lazyred.arrays import Library
+from lazyred.runtime import driver
+from lazyred.runtime.cache import Kernel, Memo
+from lazyred.runtime.executor import Executor, Launch, Space
+from lazyred.runtime.nvrtc import CudaCompiler
+from lazyred_codegen import scheduling
+from lazyred_codegen.cuda.target import MOST_WORDS_BY_VALUE, PLAIN_BLOCK, SHARED_BUDGET
+from lazyred_codegen.kernel.plan import SizeClass, Source, ceil_div
+
+MOST_BLOCKS = 1 << 30
+"""Kernels loop over what a grid does not cover."""
+_GLOBAL_WORKSPACE = 256 << 20
+
+_word = struct.Struct("=q").pack
+_schedule = lru_cache(256)(scheduling.for_cuda)
+
+
+class LibrarySpace(Space):
+    """Memory from the array library's allocator, which knows not to reuse it before its stream."""
+
+    def __init__(self, library: Library, device: int) -> None:
+        self._library, self._device = library, device
+        self._blocks: list[object] = []
+        self.stream = library.stream(device)
+
+    def allocate(self, size: int) -> int:
+        block = self._library.empty((size,), "uint8", self._device)
+        self._blocks.append(block)
+        return block.address
+
+
+class _Functions(NamedTuple):
+    main: Any
+    finish: Any = None
+
+
+_functions: Memo[_Functions] = Memo(1 << 16)
+
+
+def _shared_bytes(source: Source) -> int:
+    return source.workspace_bytes if source.workspace_bytes <= SHARED_BUDGET else 0
+
+
+class CudaExecutor(Executor):
+    """To be used within `with executor.gpu:`."""
+
+    def __init__(self, number: int) -> None:
+        self.gpu = driver.Gpu(number)
+        self.compiler = CudaCompiler(self.gpu.architecture)
+
+    def load(self, kernel: Kernel, source: Source) -> _Functions:
+        def load_functions() -> _Functions:
+            module = driver.Module(kernel.binary)
+            if not source.reduces:
+                return _Functions(module.function("evaluate"))
+            return _Functions(
+                module.function("reduce", _shared_bytes(source)), module.function("finish")
+            )
+
+        return _functions.get((self, kernel.binary), load_functions)
+
+    def launch(self, launch: Launch, space: Space) -> None:
+        (source, functions, _), computation, sizes, _ = launch
+        plan, schedule = source.plan, _schedule(computation, source.plan, sizes)
+        if computation.reducer is None:
+            table = _passed(launch.table(schedule), space)
+            _launch_plain(functions.main, schedule.tasks, space, table)
+            return
+        blocks, workspace = min(schedule.tasks, MOST_BLOCKS), 0
+        if source.workspace_bytes > SHARED_BUDGET:
+            blocks = max(1, min(blocks, _GLOBAL_WORKSPACE // source.workspace_bytes))
+            workspace = space.allocate(blocks * source.workspace_bytes)
+        state = space.allocate(schedule.tasks * schedule.state_bytes)
+        table = _passed(launch.table(schedule, state, workspace), space)
+        driver.launch(
+            functions.main, blocks, plan.lanes, _shared_bytes(source), space.stream, [table]
+        )
+
+        cells = schedule.tasks // schedule.splits * schedule.task_rows * schedule.task_components
+        parts = schedule.splits * (plan.lanes if plan.size_class is SizeClass.LONG_ROWS else 1)
+        step, fan = 1, 64 if computation.reducer.registers <= 2 else 4
+        while True:
+            groups = ceil_div(parts, step * fan)
+            _launch_plain(functions.finish, cells * groups, space, table, _word(step), _word(fan))
+            if groups == 1:
+                return
+            step *= fan
+
+
+def _launch_plain(function: Any, items: int, space: Space, *values: bytes) -> None:
+    blocks = min(ceil_div(items, PLAIN_BLOCK), MOST_BLOCKS)
+    driver.launch(function, blocks, PLAIN_BLOCK, 0, space.stream, values)
+
+
+def _passed(table: bytes, space: Space) -> bytes:
+    if len(table) <= 8 * MOST_WORDS_BY_VALUE:
+        return table
+    address = space.allocate(len(table))
+    driver.upload(address, table, len(table), space.stream)
+    return _word(address)
+
+
+@cache
+def executor(number: int) -> CudaExecutor:
+    return CudaExecutor(number)

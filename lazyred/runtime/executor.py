@@ -1,0 +1,141 @@
+"""What running a computation takes on any target."""
+
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from lazyred.arrays import Memory
+from lazyred.runtime.cache import Kernel, Memo, logger
+from lazyred_codegen.computation import Computation, Target
+from lazyred_codegen.dtypes import ITEM_BYTES
+from lazyred_codegen.formula.graph import COLUMN, ROW
+from lazyred_codegen.kernel.arguments import ADDRESSES, Schedule
+from lazyred_codegen.kernel.plan import SizeClass, Source
+from lazyred_codegen.scheduling import Sizes
+
+
+class Compiler(ABC):
+    """Turns computations into kernels for one target. It needs no such device."""
+
+    target: Target
+
+    @abstractmethod
+    def compile(self, source: str) -> Kernel: ...
+
+    def kernels(self, computation: Computation) -> list[Kernel]:
+        """All that any sizes would need."""
+        parts = [computation, *(prelude.computation for prelude in computation.preludes)]
+        return [
+            self.compile(part.source(self.target, size_class).text)
+            for part in parts
+            for size_class in part.size_classes
+        ]
+
+
+class Launchable(NamedTuple):
+    source: Source
+    code: Any
+    table: struct.Struct
+
+
+class Space(ABC):
+    """The memory that one call's kernels use. All of it lasts until the call returns."""
+
+    stream = 0
+
+    @abstractmethod
+    def allocate(self, size: int) -> int:
+        """The address of that many bytes."""
+
+
+class Shape(NamedTuple):
+    batch: tuple[int, ...]
+    rows: int
+    columns: int
+    ranks: int = 1
+
+
+class Launch(NamedTuple):
+    """One kernel's arguments, but for those that the executor chooses."""
+
+    launchable: Launchable
+    computation: Computation
+    sizes: Sizes
+    words: list[float]
+
+    def table(self, schedule: Schedule, state: int = 0, workspace: int = 0) -> bytes:
+        return self.launchable.table.pack(*schedule, state, workspace, *self.words)
+
+
+_launchables: Memo[Launchable] = Memo(1024)
+_MOST_OUTPUTS = len(ADDRESSES) - 2
+
+
+class Executor(ABC):
+    """Runs computations on one device."""
+
+    compiler: Compiler
+
+    @abstractmethod
+    def load(self, kernel: Kernel, source: Source) -> Any: ...
+
+    @abstractmethod
+    def launch(self, launch: Launch, space: Space) -> None: ...
+
+    def _launchable(self, computation: Computation, size_class: SizeClass) -> Launchable:
+        def make() -> Launchable:
+            source = computation.source(self.compiler.target, size_class)
+            logger.debug("planned %s", source.plan)
+            code = self.load(self.compiler.compile(source.text), source)
+            table = struct.Struct(f"={computation.signature.format}{len(source.widths)}q")
+            return Launchable(source, code, table)
+
+        return _launchables.get((self, computation, size_class), make)
+
+    def run(
+        self,
+        computation: Computation,
+        operands: Sequence[Memory | float],
+        shape: Shape,
+        outputs: Sequence[int],
+        space: Space,
+    ) -> None:
+        batch = prod(shape.batch)
+        operands = [
+            *operands,
+            *(self._prelude(*p, operands, shape, space) for p in computation.preludes),
+        ]
+        size_class = computation.size_class(self.compiler.target, shape.rows, shape.columns)
+        launchable = self._launchable(computation, size_class)
+        words: list[float] = [*outputs, *[0] * (_MOST_OUTPUTS - len(outputs)), *shape.batch]
+        for operand in operands:
+            if isinstance(operand, Memory):
+                words.append(operand.address)
+                words += _broadcast(operand, len(shape.batch)) if shape.batch else operand.strides
+            else:
+                words.append(operand)
+        words += launchable.source.widths
+        self.launch(Launch(launchable, computation, Sizes(batch, *shape[1:]), words), space)
+
+    def _prelude(
+        self,
+        axes: int,
+        computation: Computation,
+        operands: Sequence[Memory | float],
+        shape: Shape,
+        space: Space,
+    ) -> Memory:
+        length = {0: 1, ROW: shape.rows, COLUMN: shape.columns}[axes]
+        dimensions = (*shape.batch, 1, length, computation.program.width)
+        address = space.allocate(prod(dimensions) * ITEM_BYTES[computation.outputs[0]])
+        if length:
+            self.run(computation, operands, Shape(shape.batch, 1, length), [address], space)
+        strides = [prod(dimensions[axis + 1 :]) for axis in range(len(dimensions))]
+        return Memory(None, address, dimensions, strides)
+
+
+def _broadcast(array: Memory, batch_rank: int) -> list[int]:
+    strides = [s if size > 1 else 0 for size, s in zip(array.shape, array.strides, strict=True)]
+    return [0] * (batch_rank + 3 - len(strides)) + strides

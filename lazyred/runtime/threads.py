@@ -1,0 +1,75 @@
+"""The CPU threads that share a reduction."""
+
+import operator
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+_MOST_THREADS = 1024
+_chosen: int | None = None
+
+
+@cache
+def _default_count() -> int:
+    # OpenMP allows a list, one number for each level of nesting.
+    wanted = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if wanted.isdecimal() and int(wanted) > 0:
+        return min(int(wanted), _MOST_THREADS)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def get_num_threads() -> int:
+    """How many threads a CPU reduction may use."""
+    return _chosen or _default_count()
+
+
+def set_num_threads(count: int) -> None:
+    """Overrides the default, which is OMP_NUM_THREADS or else the cores available."""
+    global _chosen
+    if not 1 <= operator.index(count) <= _MOST_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {_MOST_THREADS}, not {count}")
+    _chosen = operator.index(count)
+
+
+@cache
+def _pool() -> "Executor":
+    from concurrent.futures import ThreadPoolExecutor
+
+    # It starts a thread only when none is idle.
+    return ThreadPoolExecutor(_MOST_THREADS, "lazyred")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def share(
+    work: Callable[[], None], cancel: Callable[[], None], threads: int, is_long: bool
+) -> None:
+    """Runs `work` on several threads, each until none is left.
+
+    The caller takes part only in short work. Otherwise it waits, where Ctrl-C can reach it.
+    """
+    futures = []
+    try:
+        for _ in range(threads if is_long else threads - 1):
+            try:
+                futures.append(_pool().submit(work))
+            except RuntimeError:  # The interpreter is exiting, or may start no more threads.
+                is_long = False
+                break
+        if not is_long:
+            work()
+        for future in futures:
+            if is_long or not future.cancel():
+                future.result()
+    except BaseException:
+        cancel()
+        for future in futures:
+            if not future.cancel():
+                future.exception()
+        raise

@@ -1,0 +1,76 @@
+"""LazyTensor, and the functions that make one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lazyred.arrays import Array, library_of
+from lazyred.notation import operands
+from lazyred.notation.calculus import Calculus
+from lazyred.notation.formula import Formula, parts_of
+from lazyred.notation.interop import Interop
+from lazyred.notation.matrix import Matrix
+from lazyred.notation.printing import Printing
+from lazyred.notation.tensors import Tensors
+
+
+class LazyTensor(Matrix, Tensors, Calculus, Printing, Interop):
+    """A formula over all pairs (i, j), whose values are computed only inside a reduction.
+
+    `x` is held by reference. By its shape it is
+
+    - (..., M, 1, D): indexed by i, as is (M, D) with `axis=0`;
+    - (..., 1, N, D): indexed by j, as is (N, D) with `axis=1`;
+    - (..., 1, 1, D), (D,), a list or a number: a parameter.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, x: Any, axis: int | None = None) -> None:
+        if axis not in (None, 0, 1, 2):
+            raise ValueError(f"axis is 0 for i, 1 for j, or 2 for a parameter; not {axis!r}")
+        if isinstance(x, Formula):
+            self._node, self._frame, self._dtype = x._node, x._frame, x._dtype
+        else:
+            self._node, self._frame, self._dtype = parts_of(x, axis)
+
+
+def Vi(x: Array) -> LazyTensor:
+    """An (M, D) array, indexed by i."""
+    return LazyTensor(x, 0)
+
+
+def Vj(x: Array) -> LazyTensor:
+    """An (N, D) array, indexed by j."""
+    return LazyTensor(x, 1)
+
+
+def Pm(x: Any) -> LazyTensor:
+    """A number or a vector that is the same for every pair."""
+    return LazyTensor(x, 2)
+
+
+def Vij(x: Array) -> LazyTensor:
+    """A dense (M, N) or (..., M, N, D) array, such as a mask or a bias."""
+    library = library_of(x)
+    if library is None:
+        raise TypeError(f"Vij takes an array of NumPy, torch or CuPy, not {type(x).__name__}")
+    return LazyTensor._of(*operands.pairs(x, library))
+
+
+def where(condition: Any, a: Any, b: Any) -> LazyTensor:
+    """`a` where `condition` is not 0, and `b` elsewhere. The other branch's NaN does not spread."""
+    return LazyTensor(condition)._where(a, b)
+
+
+def cdist(a: Array, b: Array, p: float = 2) -> LazyTensor:
+    """The p-norm distances between the rows of (..., M, D) and (..., N, D) arrays."""
+    for array in (a, b):
+        if library_of(array) is None:
+            raise TypeError(
+                f"cdist takes arrays of NumPy, torch or CuPy, not {type(array).__name__}"
+            )
+    if a.ndim < 2 or b.ndim < 2 or a.shape[-1] != b.shape[-1]:
+        shapes = f"{tuple(a.shape)} and {tuple(b.shape)}"
+        raise ValueError(f"cdist takes arrays of shapes (..., M, D) and (..., N, D), not {shapes}")
+    return (LazyTensor(a[..., :, None, :]) - LazyTensor(b[..., None, :, :])).norm(p=p)
