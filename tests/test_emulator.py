@@ -155,14 +155,6 @@ class DriverError(Exception):
     pass
 
 
-@pytest.fixture(scope="session")
-def emulated_driver():
-    try:
-        emulator.install()
-    except emulator.Unavailable as reason:
-        pytest.skip(str(reason))
-
-
 def call(function, *arguments):
     error, *results = function(*arguments)
     if error:

@@ -68,6 +68,7 @@ DEFINE_MIN_MAX(unsigned long long)
         } both{from};                    \
         return both.to;                  \
     }
+DEFINE_BIT_CAST(__cvta_global_to_generic, unsigned long long, void*)
 DEFINE_BIT_CAST(__int_as_float, int, float)
 DEFINE_BIT_CAST(__float_as_int, float, int)
 DEFINE_BIT_CAST(__uint_as_float, unsigned, float)
