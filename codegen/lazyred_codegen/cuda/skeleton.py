@@ -7,7 +7,7 @@ from lazyred_codegen.cuda.source import CudaBuilder
 from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.kernel.evaluate import SUM_BLOCK, Place
 from lazyred_codegen.kernel.plan import SizeClass, Tile
-from lazyred_codegen.kernel.skeleton import Index, Skeleton
+from lazyred_codegen.kernel.skeleton import WIDE_UNROLL, Index, Skeleton
 from lazyred_codegen.kernel.tasks import Span
 from lazyred_codegen.kernel.values import Pointer, Value
 
@@ -120,7 +120,7 @@ class CudaSkeleton(Skeleton):
                         shape, strides = (points, plan.chunk), (1, points + PADDING)
                         self._stage(staged, side, place, chunk, shape, strides)
                     builder.barrier()
-                    for offset in builder.loop(0, chunk.length, unroll=4):
+                    for offset in builder.loop(0, chunk.length, unroll=WIDE_UNROLL):
                         component = chunk.first + offset
                         for staged, _, place, points, indices in sides:
                             for index in indices:

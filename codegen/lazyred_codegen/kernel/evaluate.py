@@ -106,6 +106,8 @@ class Evaluator:
             return self._leaf(node, component, place)
         if node.op in FOLDS:
             return (yield from self._fold(node, component, place))
+        if node.op == "table":
+            return (yield node.args[0], component)
         if node.op == "slice":
             return (yield node.args[0], component + node.detail)
         if node.op == "concat":

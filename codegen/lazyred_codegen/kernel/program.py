@@ -24,6 +24,10 @@ def has_long_fold(node: Node) -> bool:
     return node.op in FOLDS and node.args[0].width > NARROW * node.width
 
 
+def has_own_loop(node: Node) -> bool:
+    return node.op == "table" or has_long_fold(node)
+
+
 def is_contraction(node: Node) -> bool:
     return node.width == 1 and has_long_fold(node)
 
@@ -64,6 +68,8 @@ class Program:
             step = self._unexplored.pop()
             if is_contraction(step):
                 self._explore_loop(step.args)
+            elif step.op == "table":
+                self._explore_table(step)
             elif step.width > 1:
                 self._explore_loop(step.args, aligned=False)
             else:
@@ -83,13 +89,13 @@ class Program:
     def _explore_unrolled(self, roots: Sequence[Node]) -> None:
         def enter(node: Node) -> bool:
             if self._is_of_pair(node):
-                return not has_long_fold(node)
+                return not has_own_loop(node)
             return node.width > UNROLLED_STRUCTURE
 
         for node in walk(roots, enter):
             self._unrolled[node] = None
-            if self._is_of_pair(node) and has_long_fold(node):
-                if node.width <= _WIDEST_STORED:
+            if self._is_of_pair(node) and has_own_loop(node):
+                if node.width <= _WIDEST_STORED or node.op == "table":
                     self._store(node)
                 else:
                     self._explore_loop(node.args, aligned=False)
@@ -104,10 +110,16 @@ class Program:
                 continue
             seen.add(entry)
             reread = not aligned and node.op in ("sum", "concat") and node.width <= _WIDEST_STORED
-            if node.width == 1 or reread:
+            if node.width == 1 or reread or node.op == "table":
                 self._store(node)
             else:
                 stack += [(arg, aligned and is_elementwise(node)) for arg in node.args]
+
+    def _explore_table(self, table: Node) -> None:
+        """Its formula has said what to store, so nothing else is, but for long folds."""
+        for node in walk(table.args, lambda n: self._is_of_pair(n) and not has_own_loop(n)):
+            if self._is_of_pair(node) and has_own_loop(node):
+                self._explore_loop((node,), aligned=False)
 
     def _narrow_terms(self) -> Terms:
         terms = [n for n in self._unrolled if n.axes != PAIR and n.width <= UNROLLED_STRUCTURE]
@@ -147,7 +159,7 @@ class Program:
         return sum(
             min(node.args[0].width if node.op in FOLDS else node.width, 16 * UNROLLED_STRUCTURE)
             for node in self._unrolled
-            if node.axes == PAIR and not has_long_fold(node)
+            if node.axes == PAIR and not has_own_loop(node)
         )
 
     @cached_property

@@ -22,6 +22,8 @@ from lazyred_codegen.kernel.tasks import Span, States, Task
 from lazyred_codegen.kernel.values import Pointer, Value, Variable
 from lazyred_codegen.reducers.base import Reducer, Update
 
+WIDE_UNROLL = 4
+
 
 class Index(NamedTuple):
     """A row, column or component: its offset in the block, and its number in the whole."""
@@ -200,7 +202,8 @@ class Skeleton(ABC):
         with ExitStack() as stack:
             updates = [self.open(stack, row.local, components, block.first) for row in rows]
             for start, stop, step in stretches:
-                unroll = 4 if self.program.has_wide_output and not self.reducer.tests_tiles else 1
+                is_product = self.program.has_wide_output and not self.reducer.tests_tiles
+                unroll = WIDE_UNROLL if is_product else 1
                 for first in self.builder.loop(start, stop, step, unroll):
                     columns = [Index(first + n, block.first + (first + n)) for n in range(step)]
                     for row, row_updates in zip(rows, updates, strict=True):

@@ -1,0 +1,71 @@
+"""What the machine can do at most: multiply-adds and bytes a second."""
+
+import platform
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import lazyred
+from benchmarks.measure import seconds
+from lazyred.runtime import llvm
+from lazyred_codegen.cpu.llvm import LlvmBuilder, Module
+
+
+@dataclass
+class Limits:
+    name: str
+    multiply_adds: float
+    bytes_read: float
+
+    def least_seconds(self, workload):
+        return max(workload.operations / self.multiply_adds, workload.bytes_moved / self.bytes_read)
+
+    def __str__(self):
+        peak, bandwidth = 2 * self.multiply_adds / 1e9, self.bytes_read / 1e9
+        return f"{self.name}: FMA peak {peak:.0f} GFLOP/s in float32, memory {bandwidth:.0f} GB/s"
+
+
+def _cpu_name():
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    models = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
+    return f"{(models or [platform.processor()])[0]} ({llvm.host().name})"
+
+
+def _cpu_multiply_adds(threads, chains=12, steps=20_000_000):
+    cpu = llvm.host()
+    builder = LlvmBuilder(Module(cpu, cpu.lanes("float32")))
+    data = builder.pointer(builder.argument(0), "float32").across_lanes()
+    factor, totals = data[0], [builder.variable_from(data[n]) for n in range(chains)]
+    for _ in builder.loop(0, steps):
+        for total in totals:
+            total.set(builder.fma(factor, factor, total.get()))
+    for n, total in enumerate(totals):
+        data[n] = total.get()
+    builder.define("peak", "void @peak(ptr %table, ptr %control, ptr %scratch)")
+    function = llvm.LoadedFunction(llvm.compile_object(builder.module.text(), cpu), "peak")
+
+    def work(_):
+        values = np.ones(64, "float32")
+        table = np.array([values.ctypes.data])
+        function.call(table.ctypes.data, 0, 0)
+
+    with ThreadPoolExecutor(threads) as pool:
+        elapsed = seconds(lambda: list(pool.map(work, range(threads))), "cpu", 0.5)
+    return threads * chains * steps * builder.lanes / elapsed
+
+
+def measure(device):
+    data = torch.ones(1 << 28, device=device)
+    data.sum()
+    bandwidth = data.nbytes / seconds(data.sum, device, 0.3)
+    if device == "cpu":
+        threads = lazyred.get_num_threads()
+        return Limits(f"{_cpu_name()}, {threads} threads", _cpu_multiply_adds(threads), bandwidth)
+    square = data[: 8192**2].view(8192, 8192)
+    square @ square
+    peak = 8192**3 / seconds(lambda: square @ square, device, 0.2)
+    return Limits(f"{torch.cuda.get_device_name()} (peak by cuBLAS)", peak, bandwidth)

@@ -1,0 +1,53 @@
+"""The first call on an empty cache, and the import. Each is timed in a new process."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+
+from benchmarks import peers
+from benchmarks.measure import duration
+
+FIRST_CALL = """
+import time, torch
+from {module} import LazyTensor
+x, y, b = (torch.rand(100, width, device="{device}") for width in (3, 3, 1))
+expected = (-torch.cdist(x, y) ** 2).exp() @ b
+start = time.perf_counter()
+result = (-((LazyTensor(x[:, None]) - LazyTensor(y[None])) ** 2).sum(-1)).exp() @ b
+result.cpu()
+elapsed = time.perf_counter() - start
+assert torch.allclose(result, expected, rtol=1e-4)
+print(elapsed)
+"""
+IMPORT = """
+import time, numpy
+start = time.perf_counter()
+import lazyred
+print(time.perf_counter() - start)
+"""
+
+
+def _timed(program):
+    with tempfile.TemporaryDirectory() as folder:
+        empty = {"LAZYRED_CACHE_DIR": folder, "KEOPS_CACHE_FOLDER": folder}
+        command = [sys.executable, "-c", program]
+        output = subprocess.check_output(command, env=os.environ | empty, text=True)
+    return float(output.split()[-1])
+
+
+def run(device):
+    print("\nfirst call on an empty cache (pykeops's build at import is not counted)")
+    program = FIRST_CALL.format(module="lazyred", device=device)
+    ours, met = statistics.median(_timed(program) for _ in range(3)), True
+    print(f"  {'lazyred':16} {duration(ours):>10}")
+    if peers.is_installed("pykeops"):
+        theirs = _timed(FIRST_CALL.format(module="pykeops.torch", device=device))
+        print(f"  {'pykeops':16} {duration(theirs):>10}  {theirs / ours:.3g}x")
+        if device == "cpu":
+            met = theirs / ours >= 50
+            print(f"  goal: 50x pykeops; {'met' if met else 'MISSED'}")
+    importing = statistics.median(_timed(IMPORT) for _ in range(5))
+    print(f"import lazyred, after NumPy: {duration(importing)} (goal: under 100 ms)")
+    return met and importing < 0.1
