@@ -58,6 +58,13 @@ class Torch(Library):
     def cast(self, array: Array, dtype: str) -> Array:
         return array.to(getattr(torch, dtype))
 
+    def join_complex(self, real: Array, imag: Array) -> Array:
+        return torch.complex(real, imag)
+
+    def split_complex(self, array: Array) -> tuple[Array, Array, bool]:
+        stored = array.conj() if array.is_conj() else array
+        return stored.real, stored.imag, array.is_conj()
+
     def promote(self, a: str, b: str) -> str:
         return _dtype_name(torch.promote_types(getattr(torch, a), getattr(torch, b)))
 
