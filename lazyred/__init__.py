@@ -1,5 +1,6 @@
 """Fused, exact reductions over all pairs of two point sets."""
 
+from lazyred.complex_tensor import ComplexLazyTensor
 from lazyred.reduction import Reduction
 from lazyred.runtime.cache import cache_info, clear_cache
 from lazyred.runtime.threads import get_num_threads, set_num_threads
@@ -8,6 +9,7 @@ from lazyred.tensor import LazyTensor, Pm, Vi, Vij, Vj, cdist, where
 __version__ = "0.1.0"
 
 __all__ = [
+    "ComplexLazyTensor",
     "LazyTensor",
     "Pm",
     "Reduction",

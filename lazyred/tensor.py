@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from lazyred.arrays import Array, library_of
 from lazyred.notation import operands
 from lazyred.notation.calculus import Calculus
+from lazyred.notation.complex import ComplexParts
 from lazyred.notation.formula import Formula, parts_of
 from lazyred.notation.interop import Interop
 from lazyred.notation.matrix import Matrix
+from lazyred.notation.operands import ComplexOperandError
 from lazyred.notation.printing import Printing
 from lazyred.notation.tensors import Tensors
 
 
-class LazyTensor(Matrix, Tensors, Calculus, Printing, Interop):
+class LazyTensor(ComplexParts, Matrix, Tensors, Calculus, Printing, Interop):
     """A formula over all pairs (i, j), whose values are computed only inside a reduction.
 
     `x` is held by reference. By its shape it is
@@ -22,17 +26,31 @@ class LazyTensor(Matrix, Tensors, Calculus, Printing, Interop):
     - (..., M, 1, D): indexed by i, as is (M, D) with `axis=0`;
     - (..., 1, N, D): indexed by j, as is (N, D) with `axis=1`;
     - (..., 1, 1, D), (D,), a list or a number: a parameter.
+
+    Complex data gives a `ComplexLazyTensor`.
     """
 
     __slots__ = ()
 
-    def __init__(self, x: Any, axis: int | None = None) -> None:
+    def __new__(cls, x: Any, axis: int | None = None) -> LazyTensor:
         if axis not in (None, 0, 1, 2):
             raise ValueError(f"axis is 0 for i, 1 for j, or 2 for a parameter; not {axis!r}")
-        if isinstance(x, Formula):
-            self._node, self._frame, self._dtype = x._node, x._frame, x._dtype
-        else:
-            self._node, self._frame, self._dtype = parts_of(x, axis)
+        formula = object.__new__(cls)
+        try:
+            parts = (x._node, x._frame, x._dtype) if isinstance(x, Formula) else parts_of(x, axis)
+        except ComplexOperandError:
+            return _complex(x, partial(LazyTensor, axis=axis))
+        formula._node, formula._frame, formula._dtype = parts
+        return formula
+
+
+def _complex(x: Any, wrap: Callable[[Any], LazyTensor]) -> LazyTensor:
+    from lazyred.complex_tensor import from_parts
+
+    try:
+        return from_parts(x, wrap)
+    except (TypeError, ValueError) as error:
+        raise error from None  # That `x` is complex is not what went wrong.
 
 
 def Vi(x: Array) -> LazyTensor:
@@ -55,12 +73,16 @@ def Vij(x: Array) -> LazyTensor:
     library = library_of(x)
     if library is None:
         raise TypeError(f"Vij takes an array of NumPy, torch or CuPy, not {type(x).__name__}")
-    return LazyTensor._of(*operands.pairs(x, library))
+    try:
+        return LazyTensor._of(*operands.pairs(x, library))
+    except ComplexOperandError:
+        return _complex(x, Vij)
 
 
 def where(condition: Any, a: Any, b: Any) -> LazyTensor:
     """`a` where `condition` is not 0, and `b` elsewhere. The other branch's NaN does not spread."""
-    return LazyTensor(condition)._where(a, b)
+    chosen: LazyTensor = LazyTensor(condition)._where(a, b)
+    return chosen
 
 
 def cdist(a: Array, b: Array, p: float = 2) -> LazyTensor:

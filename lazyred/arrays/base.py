@@ -74,6 +74,15 @@ class Library(ABC):
     @abstractmethod
     def is_writable(self, array: Array) -> bool: ...
 
+    @abstractmethod
+    def join_complex(self, real: Array, imag: Array) -> Array:
+        """A complex array with exactly these parts, infinite ones too."""
+
+    def split_complex(self, array: Array) -> tuple[Array, Array, bool]:
+        """Views of the parts in memory, and whether the array stands for their conjugate."""
+        array = self.plain(array)
+        return array.real, array.imag, False
+
     @property
     def host_library(self) -> Library:
         return self

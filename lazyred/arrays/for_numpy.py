@@ -47,6 +47,11 @@ class NumPy(Library):
         with np.errstate(over="ignore"):
             return array.astype(dtype, copy=False)
 
+    def join_complex(self, real: Array, imag: Array) -> Array:
+        joined = real.astype(np.promote_types(real.dtype, np.complex64), order="C")
+        joined.imag = imag
+        return joined
+
     def promote(self, a: str, b: str) -> str:
         return dtype_name(np.promote_types(a, b))
 

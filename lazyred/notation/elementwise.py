@@ -16,8 +16,10 @@ from lazyred_codegen.dtypes import is_float
 from lazyred_codegen.formula import functions
 from lazyred_codegen.formula.graph import Node, elementwise, where
 
+general_power = partial(elementwise, "pow")
 
-def _literal(value: Any) -> float | None:
+
+def literal_number(value: Any) -> float | None:
     """`value` if it is a plain real number."""
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value.item()
@@ -70,15 +72,15 @@ class Elementwise(Formula):
 
     def __pow__(self, exponent: Any) -> Self:
         """A number as exponent is part of the kernel. 0.5 and -0.5 mean `sqrt` and `rsqrt`."""
-        number = exponent if type(exponent) is int else _literal(exponent)
+        number = exponent if type(exponent) is int else literal_number(exponent)
         if number is None:
-            return self._call("pow", exponent)
+            return self._apply(general_power, self, exponent, floating=True)
         stays_integer = isinstance(exponent, numbers.Integral) and number >= 0
         power = partial(functions.power, exponent=number)
         return self._apply(power, self, floating=not stays_integer)
 
     def __rpow__(self, base: Any) -> Self:
-        return self._apply(partial(elementwise, "pow"), base, self, floating=True)
+        return self._apply(general_power, base, self, floating=True)
 
     def power(self, exponent: Any) -> Self:
         return self.__pow__(exponent)
@@ -206,7 +208,7 @@ class Elementwise(Formula):
 
     def mod(self, modulus: Any, offset: Any = 0) -> Self:
         """The value less a multiple of `modulus`, in the interval that starts at `offset`."""
-        if _literal(offset) == 0:
+        if literal_number(offset) == 0:
             return self.__mod__(modulus)
         return self._apply(lambda x, n, low: functions.mod(x - low, n) + low, self, modulus, offset)
 

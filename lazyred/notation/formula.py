@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from lazyred.arrays import NUMPY, library_of
-from lazyred.notation.operands import NO_FRAME, Frame, Operand, array_leaf, number_leaf, points
+from lazyred.notation.operands import (
+    NO_FRAME,
+    ComplexOperandError,
+    Frame,
+    Operand,
+    array_leaf,
+    number_leaf,
+    points,
+)
 from lazyred_codegen.dtypes import computed_as, is_float
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.graph import COLUMN, ROW, Node
@@ -17,11 +25,16 @@ from lazyred_codegen.formula.listing import Listing, from_listing, to_listing
 from lazyred_codegen.formula.structure import concat
 from lazyred_codegen.kernel.program import NARROW
 
+if TYPE_CHECKING:
+    from lazyred.complex_tensor import ComplexLazyTensor
+
 Parts = tuple[Node, Frame, str | None]
 
 
 def _constant_vector(values: Sequence[Any]) -> Node:
     if not values or not all(isinstance(value, numbers.Real) for value in values):
+        if any(isinstance(value, complex | np.complexfloating) for value in values):
+            raise ComplexOperandError
         raise TypeError(f"a list in a formula is a vector of numbers, not {values!r:.80}")
     vector = np.array(values)
     vector = vector.astype("float64" if vector.dtype.kind in "fO" else "int64")
@@ -38,6 +51,8 @@ def parts_of(value: Any, axis: int | None = None) -> Parts:
     if library is NUMPY or isinstance(value, np.generic):
         value = value.item()
     if not isinstance(value, numbers.Real | list | tuple):
+        if isinstance(value, complex):
+            raise ComplexOperandError
         raise TypeError(
             "a formula is made of numbers, lists of numbers, and dense arrays of NumPy, torch or "
             f"CuPy; not of {type(value).__name__}"
@@ -97,9 +112,24 @@ class Formula:
         equal_widths: bool = True,
     ) -> Self:
         """`function` of the nodes of `values`. With `floating`, integers become floats first."""
-        nodes, frame, dtype = self._operands(*values, floating=floating, equal_widths=equal_widths)
-        node = function(*nodes)
-        return self._of(node, frame, "int64" if dtype == "bool" and node.dtype != "bool" else dtype)
+        try:
+            nodes, frame, dtype = self._operands(
+                *values, floating=floating, equal_widths=equal_widths
+            )
+        except ComplexOperandError:
+            pass
+        else:
+            node = function(*nodes)
+            return self._of(
+                node, frame, "int64" if dtype == "bool" and node.dtype != "bool" else dtype
+            )
+        result: Self = self._as_complex()._apply(function, *values, equal_widths=equal_widths)
+        return result
+
+    def _as_complex(self) -> ComplexLazyTensor:
+        from lazyred.complex_tensor import ComplexLazyTensor
+
+        return ComplexLazyTensor(self)
 
     def _mask(self) -> Node:
         return self._node.to("bool")

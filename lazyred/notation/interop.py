@@ -31,6 +31,8 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
         (operator.invert, "invert bitwise_not logical_not"),
         (lambda a, b: ~(~a & ~b), "logical_or"),
         (lambda x: 1 / x, "reciprocal"),
+        (operator.attrgetter("real"), "real"),
+        (operator.attrgetter("imag"), "imag"),
     )
     for name in names.split()
 }
@@ -44,6 +46,8 @@ _METHODS = {
         )
     },
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2")},
+    **dict.fromkeys(("conj", "conjugate", "conj_physical"), "conj"),
+    "angle": "angle",
     "absolute": "abs",
     "fabs": "abs",
     "clip": "clamp",

@@ -12,6 +12,14 @@ from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.graph import COLUMN, ROW, Input, Node
 
 
+class ComplexOperandError(TypeError):
+    """Real code met something complex. Operations with a complex meaning catch it and hand over."""
+
+    def __str__(self) -> str:
+        operation = self.args[0] if self.args else "this operation"
+        return f"{operation} is not defined for complex values: apply it to .real, .imag or abs()"
+
+
 @dataclass(eq=False, slots=True)
 class Operand:
     """An array of shape (*batch, a, b, width), or a number. Two are never merged by value."""
@@ -90,6 +98,8 @@ def array_leaf(array: Array, dtype: str, roles: tuple[int, int], roams: bool = F
 def _checked(array: Array, library: Library) -> tuple[str, int]:
     dtype, device = library.describe(array)
     if dtype not in ITEM_BYTES:
+        if dtype in ("complex64", "complex128"):
+            raise ComplexOperandError
         raise TypeError(
             f"an array of shape {tuple(array.shape)} has dtype {dtype}, which is not supported: "
             f"convert it to one of {', '.join(ITEM_BYTES)}, complex64, complex128"

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from lazyred.notation.elementwise import Elementwise
 from lazyred.notation.formula import Formula
+from lazyred.notation.operands import ComplexOperandError
 from lazyred_codegen.formula import functions, structure
 from lazyred_codegen.formula.graph import Node
 
@@ -16,6 +17,10 @@ from lazyred_codegen.formula.graph import Node
 def widths_error(name: str, rule: str, *formulas: Formula) -> ValueError:
     shapes = " and ".join(str(f._frame.shape(f.ndim)) for f in formulas)
     return ValueError(f"{name} needs {rule}, but got formulas of shapes {shapes}")
+
+
+def joined(*parts: Node) -> Node:
+    return structure.concat(parts)
 
 
 class Vectors(Elementwise):
@@ -64,7 +69,7 @@ class Vectors(Elementwise):
 
     def concat(self, other: Any) -> Self:
         """This formula's components, followed by those of `other`."""
-        return self._mix(lambda *parts: structure.concat(parts), other)
+        return self._mix(joined, other)
 
     def concatenate(self: Any, axis: int = -1) -> Any:
         """LazyTensor.concatenate((a, b, ...)) joins their components."""
@@ -72,9 +77,9 @@ class Vectors(Elementwise):
         first = next((part for part in parts if isinstance(part, Vectors)), None)
         if first is None:
             raise TypeError("concatenate takes a sequence that holds at least one formula")
-        joined = first._apply(lambda *nodes: structure.concat(nodes), *parts, equal_widths=False)
-        joined._require_components("concatenate", axis)
-        return joined
+        result = first._apply(joined, *parts, equal_widths=False)
+        result._require_components("concatenate", axis)
+        return result
 
     def cat(self: Any, dim: int = -1) -> Any:
         """LazyTensor.cat((a, b, ...)) joins their components."""
@@ -90,7 +95,11 @@ class Vectors(Elementwise):
 
     def __or__(self, other: Any) -> Self:
         """The dot product; of two masks, their union."""
-        lifted = self._lift(other)
+        try:
+            lifted = self._lift(other)
+        except ComplexOperandError:
+            product: Self = self._as_complex() | other
+            return product
         if self._node.dtype == "bool" and (lifted._node.dtype == "bool" or isinstance(other, bool)):
             return self._logical("|", operator.or_, self, other)
         if self.ndim != lifted.ndim:

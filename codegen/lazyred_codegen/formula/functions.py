@@ -10,7 +10,7 @@ from lazyred_codegen.formula.graph import Node, components, literal, where
 from lazyred_codegen.formula.graph import elementwise as call
 from lazyred_codegen.formula.structure import arrange, broadcast, fold, position_of
 
-_LARGEST_UNROLLED_EXPONENT = 64
+LARGEST_UNROLLED_EXPONENT = 64
 
 
 def power(x: Node, exponent: float) -> Node:
@@ -19,7 +19,7 @@ def power(x: Node, exponent: float) -> Node:
         return call("sqrt", x) if exponent > 0 else rsqrt(x)
     if exponent == 0:
         return ones_like(x)
-    if is_float(x.dtype) and (abs(exponent) > _LARGEST_UNROLLED_EXPONENT or exponent % 1):
+    if is_float(x.dtype) and (abs(exponent) > LARGEST_UNROLLED_EXPONENT or exponent % 1):
         return call("pow", x, exponent)
     base = x if exponent > 0 else 1 / x
     result = base

@@ -51,6 +51,20 @@ def _round_away(x: Node) -> Node:
     return where(call("abs", x - whole) >= 0.5, whole + call("copysign", 1, x), whole)
 
 
+def hypot_scale(a: Node, b: Node) -> Node:
+    """The greater magnitude, kept where both it and its reciprocal are normal numbers."""
+    limit = 2.0 ** (126 if a.dtype == "float32" else 1022)
+    a, b = call("abs", a), call("abs", b)
+    size = where(a < b, b, a)
+    return where(size > limit, limit, where(size > 1 / limit, size, 1 / limit))
+
+
+def _hypot(a: Node, b: Node) -> Node:
+    scale = hypot_scale(a, b)
+    a, b = (x * (1 / scale) for x in (a, b))
+    return call("sqrt", a * a + b * b) * scale
+
+
 _SIDES = (lambda g, y, a, b: g / b, lambda g, y, a, b: -g * (y / b))
 
 OPS: dict[str, Op] = {
@@ -106,6 +120,11 @@ OPS: dict[str, Op] = {
         lambda g, y, a, b: _share(g, ~(a < b), a.equals(b)),
         lambda g, y, a, b: _share(g, ~(b < a), a.equals(b)),
         expand=lambda a, b: where((a > b) | a.is_nan(), a, b),
+    ),
+    "hypot": _op(
+        lambda g, y, a, b: where(y.equals(0), 0, g * (a / y)),
+        lambda g, y, a, b: where(y.equals(0), 0, g * (b / y)),
+        expand=_hypot,
     ),
     "sigmoid": _op(lambda g, y, x: g * (y * call("sigmoid", -x)), expand=_sigmoid),
     "softplus": _op(lambda g, y, x: g * call("sigmoid", x), expand=_softplus),

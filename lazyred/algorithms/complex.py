@@ -1,0 +1,96 @@
+"""Reductions of complex formulas, each from real reductions of their parts."""
+
+from collections.abc import Callable
+from math import inf, nan
+
+import numpy as np
+
+from lazyred.algorithms import softmax, totals
+from lazyred.arrays import Array
+from lazyred.engine import Engine
+from lazyred.notation.operands import Frame
+from lazyred_codegen.formula import complex as algebra
+from lazyred_codegen.formula.complex import Complex
+from lazyred_codegen.formula.graph import COLUMN, ROW, Node
+from lazyred_codegen.formula.structure import concat
+from lazyred_codegen.kernel.program import NARROW
+
+
+def _of_each_part(evaluate: Callable[[Node], Array], z: Complex) -> list[Array]:
+    """In one pass, if they are narrow."""
+    if 2 * z.width > NARROW:
+        return [evaluate(part) for part in z.parts()]
+    both = evaluate(concat(z.parts()))
+    return [both[..., : z.width], both[..., z.width :]]
+
+
+def total(engine: Engine, z: Complex, frame: Frame, axis: int) -> Array:
+    return engine.library.join_complex(*totals.sums(engine, z.parts(), frame, axis))
+
+
+def product_with_vector(engine: Engine, z: Complex, frame: Frame) -> Array:
+    return total(engine, z, frame, COLUMN)[..., 0]
+
+
+def mean(engine: Engine, z: Complex, frame: Frame, axis: int) -> Array:
+    count = totals.term_count(frame, axis) or nan
+    re, im = totals.sums(engine, z.parts(), frame, axis)
+    return engine.library.join_complex(re / count, im / count)
+
+
+def var(engine: Engine, z: Complex, frame: Frame, axis: int, correction: float) -> Array:
+    re, im = _of_each_part(lambda part: totals.var(engine, part, frame, axis, correction), z)
+    return re + im
+
+
+def std(engine: Engine, z: Complex, frame: Frame, axis: int, correction: float) -> Array:
+    variance, module = var(engine, z, frame, axis, correction), engine.library.module
+    return module.where(variance == 0, 0, module.sqrt(module.where(variance == 0, 1, variance)))
+
+
+def _entries(engine: Engine, evaluate: Callable[[Node], Array], z: Complex) -> Array:
+    values = engine.library.join_complex(*_of_each_part(evaluate, z))
+    return values[..., 0] if z.width == 1 else values
+
+
+def dense(engine: Engine, z: Complex, frame: Frame) -> Array:
+    return _entries(engine, lambda part: engine.values(part, frame), z)
+
+
+def diagonal(engine: Engine, z: Complex, frame: Frame) -> Array:
+    count = min(frame.length(ROW), frame.length(COLUMN))
+    indices = engine.library.arange(count, engine.placement.home)
+    return _entries(engine, lambda part: engine.listed(part, frame, indices, indices), z)
+
+
+def _shifted_terms(
+    engine: Engine, exponent: Complex, frame: Frame, axis: int
+) -> tuple[Complex, Array, Array]:
+    """exp(z - m), the greatest real part m, and the sum of the terms' moduli."""
+    re, _ = exponent.parts()
+    _, shift, moduli = softmax.shifted_sum(engine, re, None, frame, axis)
+    terms = algebra.exp(Complex(re - totals.as_formula(engine, shift, axis), exponent.im))
+    return terms, shift, moduli
+
+
+def logsumexp(
+    engine: Engine, exponent: Complex, weight: Complex | None, frame: Frame, axis: int
+) -> Array:
+    terms, shift, _ = _shifted_terms(engine, exponent, frame, axis)
+    summed = total(engine, terms if weight is None else terms * weight, frame, axis)
+    module = engine.library.module
+    with np.errstate(all="ignore"):
+        return module.where(
+            summed == 0, -inf, shift + module.log(module.where(summed == 0, 1, summed))
+        )
+
+
+def softmax_average(
+    engine: Engine, exponent: Complex, weight: Complex, frame: Frame, axis: int
+) -> Array:
+    """Where every real part is -inf, no term has any weight, and the result is 0."""
+    terms, _, moduli = _shifted_terms(engine, exponent, frame, axis)
+    weighted = total(engine, terms * weight, frame, axis)
+    divisor = moduli if exponent.im is None else total(engine, terms, frame, axis)
+    with np.errstate(all="ignore"):
+        return weighted / engine.library.module.where(moduli == 0, 1, divisor)

@@ -1,0 +1,353 @@
+"""ComplexLazyTensor: the notation of LazyTensor, for a pair of real formulas."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from lazyred.algorithms import complex as algorithms
+from lazyred.algorithms import softmax, totals
+from lazyred.arrays import NUMPY, library_of
+from lazyred.notation.elementwise import general_power, literal_number
+from lazyred.notation.formula import Formula, common_frame
+from lazyred.notation.operands import ComplexOperandError, Frame
+from lazyred.notation.reductions import Axis
+from lazyred.notation.vectors import joined, widths_error
+from lazyred.tensor import LazyTensor
+from lazyred_codegen.dtypes import computed_as
+from lazyred_codegen.formula import complex as algebra
+from lazyred_codegen.formula import functions, structure
+from lazyred_codegen.formula.complex import Complex
+from lazyred_codegen.formula.graph import COLUMN, Node, elementwise
+
+_COMPLEX_DTYPES: dict[str | None, str] = {"float32": "complex64", "float64": "complex128"}
+
+_FUNCTIONS: dict[Any, Callable[..., Complex | Node]] = {
+    **{f: f for f in (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg)},
+    Node.equals: algebra.equals,
+    general_power: algebra.power,
+    joined: algebra.concat,
+    functions.dot: algebra.dot,
+    functions.squared_norm: algebra.squared_norm,
+}
+"""The real functions that have a complex meaning, and that meaning."""
+
+_ALGORITHMS: dict[Any, Callable[..., Any]] = {
+    totals.fold: algorithms.total,
+    totals.mean: algorithms.mean,
+    totals.var: algorithms.var,
+    totals.std: algorithms.std,
+    softmax.logsumexp: algorithms.logsumexp,
+    softmax.softmax_average: algorithms.softmax_average,
+}
+
+_INHERITED = frozenset(
+    {
+        *("dim", "power", "square", "elem", "concat", "concatenate", "cat"),
+        *("sqnorm2", "sqdist", "norm2", "matvec", "rmatvec"),
+        *("sum", "mean", "var", "std", "logsumexp", "sumsoftmaxweight"),
+    }
+)
+"""Methods of LazyTensor that hold as they are. Every other one is overridden or refused."""
+
+
+def _split(x: Any, wrap: Callable[[Any], LazyTensor]) -> tuple[Formula | None, Formula | None]:
+    """The real and imaginary parts of any operand. None is a part that is known to be zero."""
+    if isinstance(x, ComplexLazyTensor):
+        re, im = (
+            None if part is None else LazyTensor._of(part, x._frame, x._dtype)
+            for part in (x._value.re, x._value.im)
+        )
+        return re, im
+    library = library_of(x)
+    if isinstance(x, np.generic) or (library is NUMPY and not x.ndim):
+        x, library = x.item(), None
+    if library is not None and library.describe(x)[0] in _COMPLEX_DTYPES.values():
+        real, imag, is_conjugated = library.split_complex(x)
+        return wrap(real), -wrap(imag) if is_conjugated else wrap(imag)
+    if isinstance(x, complex):
+        return wrap(x.real) if x.real else None, wrap(x.imag)
+    if isinstance(x, list | tuple) and any(isinstance(n, complex | np.complexfloating) for n in x):
+        if not all(isinstance(n, numbers.Complex) for n in x):
+            raise TypeError(f"a list in a formula is a vector of numbers, not {x!r:.80}")
+        return wrap([float(n.real) for n in x]), wrap([float(n.imag) for n in x])
+    return wrap(x), None
+
+
+def _common(
+    pairs: Sequence[tuple[Formula | None, Formula | None]], equal_widths: bool = True
+) -> tuple[list[Complex], Frame, str | None]:
+    """Split operands in their common precision, with their common frame."""
+    present = [[part for part in pair if part is not None] for pair in pairs]
+    # Checked one part to an operand, so that an error lists each shape once.
+    common_frame([parts[0] for parts in present], equal_widths)
+    flat = [part for parts in present for part in parts]
+    nodes, frame, dtype = flat[0]._operands(*flat, floating=True, equal_widths=False)
+    remaining = iter(nodes)
+    values = [Complex(*(None if p is None else next(remaining) for p in pair)) for pair in pairs]
+    return values, frame, dtype and computed_as(dtype)
+
+
+def _aligned(*operands: Any, equal_widths: bool = True) -> tuple[list[Complex], Frame, str | None]:
+    return _common([_split(x, LazyTensor) for x in operands], equal_widths)
+
+
+def _formula(value: Complex, frame: Frame, dtype: str | None) -> ComplexLazyTensor:
+    formula = object.__new__(ComplexLazyTensor)
+    formula._value, formula._frame, formula._dtype = value.at_full_width(), frame, dtype
+    return formula
+
+
+def from_parts(x: Any, wrap: Callable[[Any], LazyTensor]) -> ComplexLazyTensor:
+    """`x` as a complex formula, where `wrap` makes a real formula of each of its parts."""
+    (value,), frame, dtype = _common([_split(x, wrap)])
+    return _formula(value, frame, dtype)
+
+
+def where(condition: Formula, chosen: Any, otherwise: Any) -> ComplexLazyTensor:
+    mask = condition._mask()
+    branches = [from_parts(x, LazyTensor) for x in (chosen, otherwise)]
+    frame = common_frame([condition, *(branch.real for branch in branches)])
+    # Between two constants, the condition's data says which precision is meant.
+    undecided = all(branch._dtype is None for branch in branches)
+    (a, b, *_), _, dtype = _aligned(chosen, otherwise, *[condition] * undecided)
+    return _formula(algebra.where(mask, a, b), frame, dtype)
+
+
+def _unpacked(packed: Formula, has_re: bool, has_im: bool) -> ComplexLazyTensor:
+    node = packed._node
+    parts = node.args if has_re and has_im else (node, None) if has_re else (None, node)
+    return _formula(Complex(*parts), packed._frame, packed._dtype)
+
+
+class ComplexLazyTensor(LazyTensor):
+    """What `LazyTensor` makes of complex data, and what a real formula becomes on meeting some.
+
+    It has no `_node`, so code that was written for real formulas fails rather than see one part.
+    `_dtype` is that of the parts.
+    """
+
+    __slots__ = ("_value",)
+    _value: Complex
+
+    def __new__(cls, x: Any, axis: int | None = None) -> ComplexLazyTensor:
+        return from_parts(x, partial(LazyTensor, axis=axis))
+
+    @property
+    def _node(self) -> NoReturn:  # type: ignore[override]
+        raise ComplexOperandError
+
+    @classmethod
+    def _of(cls, node: Node, frame: Frame, dtype: str | None) -> Any:
+        return LazyTensor._of(node, frame, dtype)
+
+    @classmethod
+    def _dispatch(cls, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        # A real array that comes first, such as the condition of `where`, stays real.
+        return LazyTensor._dispatch(name, arguments, keywords)
+
+    def _holding(self, value: Complex) -> ComplexLazyTensor:
+        return _formula(value, self._frame, self._dtype)
+
+    def _real(self, node: Node) -> LazyTensor:
+        return LazyTensor._of(node, self._frame, self._dtype)
+
+    def _apply(
+        self,
+        function: Callable[..., Node],
+        *values: Any,
+        floating: bool = False,
+        equal_widths: bool = True,
+    ) -> Any:
+        if function not in _FUNCTIONS:
+            raise ComplexOperandError
+        arguments, frame, dtype = _aligned(*values, equal_widths=equal_widths)
+        result = _FUNCTIONS[function](*arguments)
+        if isinstance(result, Node):
+            return LazyTensor._of(result, frame, dtype)
+        return _formula(result, frame, dtype)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.real.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._value.width
+
+    @property
+    def dtype(self) -> str | None:
+        """Such as "complex64". None while the formula holds only constants and indices."""
+        return _COMPLEX_DTYPES.get(self._dtype)
+
+    def __repr__(self) -> str:
+        return f"ComplexLazyTensor(real={self.real!r}, imag={self.imag!r})"
+
+    __str__ = __repr__
+
+    def _repr_latex_(self) -> Any:
+        """None, so that notebooks show the text."""
+
+    # Parts and functions.
+
+    @property
+    def real(self) -> LazyTensor:  # type: ignore[override]
+        return self._real(self._value.parts()[0])
+
+    @property
+    def imag(self) -> LazyTensor:  # type: ignore[override]
+        return self._real(self._value.parts()[1])
+
+    def _times_i(self) -> ComplexLazyTensor:
+        re, im = self._value.re, self._value.im
+        return self._holding(Complex(None if im is None else -im, re))
+
+    def conj(self) -> ComplexLazyTensor:
+        return self._holding(self._value.conj())
+
+    def angle(self) -> LazyTensor:
+        """From -pi to pi. Its gradient at 0 is 0."""
+        return self._real(algebra.angle(self._value))
+
+    def abs(self) -> LazyTensor:  # type: ignore[override]
+        """The modulus. Its gradient at 0 is 0."""
+        return self._real(algebra.modulus(self._value))
+
+    __abs__ = abs  # type: ignore[assignment]
+
+    def exp(self) -> ComplexLazyTensor:
+        return self._holding(algebra.exp(self._value))
+
+    def log(self) -> ComplexLazyTensor:
+        """The principal value, cut along the negative reals."""
+        return self._holding(algebra.log(self._value))
+
+    def sqrt(self) -> ComplexLazyTensor:
+        """The principal value, cut along the negative reals. Its gradient at 0 is 0."""
+        return self._holding(algebra.sqrt(self._value))
+
+    def __pow__(self, exponent: Any) -> Any:
+        number = literal_number(exponent)
+        if number is None:
+            return self._apply(general_power, self, exponent)
+        return self._holding(algebra.literal_power(self._value, number))
+
+    def detach(self) -> ComplexLazyTensor:
+        return self._holding(self._value.map(partial(elementwise, "detach")))
+
+    # Components.
+
+    def extract(self, start: int, length: int) -> ComplexLazyTensor:
+        return self._holding(
+            self._value.map(lambda part: self._real(part).extract(start, length)._node)
+        )
+
+    def _fold(self, op: str) -> ComplexLazyTensor:
+        if op != "sum":
+            raise ComplexOperandError(op)
+        return self._holding(algebra.total(self._value))
+
+    def __or__(self, other: Any) -> Any:
+        """The sum of products, with no conjugate: `a.conj() | b` is the Hermitian product."""
+        lifted = from_parts(other, LazyTensor)
+        if self.ndim != lifted.ndim:
+            raise widths_error("the dot product |", "equal widths", self, lifted)
+        return self._apply(functions.dot, self, other)
+
+    __ror__ = __or__
+
+    def norm(self, dim: int = -1, p: float = 2) -> Any:
+        """The p-norm of each vector's moduli."""
+        self._require_components("norm", dim)
+        return self.sqnorm2().sqrt() if p == 2 and self.ndim > 1 else self.abs().norm(p=p)
+
+    # Rows and columns. Both parts go through as one formula, and so keep what they share.
+
+    def _packed(self) -> tuple[LazyTensor, bool, bool]:
+        value = self._value
+        return (
+            self._real(structure.concat(value.present)),
+            value.re is not None,
+            value.im is not None,
+        )
+
+    def t(self) -> ComplexLazyTensor:
+        packed, *layout = self._packed()
+        return _unpacked(packed.t(), *layout)
+
+    def block(self, rows: Any = slice(None), columns: Any = slice(None)) -> ComplexLazyTensor:
+        packed, *layout = self._packed()
+        return _unpacked(packed.block(rows, columns), *layout)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked, self._packed()
+
+    # Reductions.
+
+    def _values(self, *others: Any) -> tuple[list[Complex], Frame, str]:
+        """What to reduce. Constants and indices alone take their library's default precision."""
+        values, frame, dtype = _aligned(self, *others)
+        precision = computed_as(dtype or (frame.library or NUMPY).default_float())
+        return [z.map(lambda part: part.to(precision)) for z in values], frame, precision
+
+    def _run(self, algorithm: Callable[..., Any], options: dict[str, Any], **settings: Any) -> Any:
+        (z,), frame, dtype = self._values()
+        return self._result(partial(algorithm, z=z, frame=frame, **settings), frame, dtype, options)
+
+    def _reduce(
+        self,
+        algorithm: Callable[..., Any],
+        axis: Axis,
+        options: dict[str, Any],
+        floating: bool = False,
+        **settings: Any,
+    ) -> Any:
+        if algorithm not in _ALGORITHMS:
+            raise ComplexOperandError
+        return self._run(_ALGORITHMS[algorithm], options, axis=self._axis(axis), **settings)
+
+    def _sum_over_j(self, flattened: bool, options: dict[str, Any]) -> Any:
+        if flattened:
+            return self._run(algorithms.product_with_vector, options)
+        return self._run(algorithms.total, options, axis=COLUMN)
+
+    def _exponential(
+        self, algorithm: Callable[..., Any], weight: Any, axis: Axis, options: dict[str, Any]
+    ) -> Any:
+        if algorithm not in _ALGORITHMS:
+            raise ComplexOperandError
+        (exponent, *rest), frame, dtype = self._values(*[weight] * (weight is not None))
+        procedure = partial(
+            _ALGORITHMS[algorithm],
+            exponent=exponent,
+            weight=rest[0] if rest else None,
+            frame=frame,
+            axis=self._axis(axis, frame),
+        )
+        return self._result(procedure, frame, dtype, options)
+
+    def dense(self, **options: Any) -> Any:
+        return self._run(algorithms.dense, options)
+
+    def diagonal(self, **options: Any) -> Any:
+        return self._run(algorithms.diagonal, options)
+
+
+def _refusing(name: str) -> Callable[..., NoReturn]:
+    def method(*_: Any, **__: Any) -> NoReturn:
+        """Not defined for complex formulas."""
+        raise ComplexOperandError(name)
+
+    return method
+
+
+# Found by inspection, so that a method added to LazyTensor is refused until it is vouched for.
+for _name, _ in inspect.getmembers(LazyTensor, inspect.isfunction):
+    if not _name.startswith("_") and _name not in _INHERITED | vars(ComplexLazyTensor).keys():
+        setattr(ComplexLazyTensor, _name, _refusing(_name))
