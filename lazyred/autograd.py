@@ -10,11 +10,13 @@ from torch import Tensor
 from lazyred.runtime import dispatch
 from lazyred.runtime.cache import Memo
 from lazyred.runtime.dispatch import Call
+from lazyred.torch_compile import hide_from_tracer
 from lazyred_codegen import gradients
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW
 from lazyred_codegen.gradients import DIFFERENTIABLE_OUTPUT, NEEDED_OUTPUT, Derived, Piece
 
 _backward_passes: Memo[list[Derived]] = Memo(512)
+_attached_slots: Memo[frozenset[int]] = Memo(512)
 
 
 class _Opaque:
@@ -27,7 +29,8 @@ class _Opaque:
 def execute(call: Call, operands: Sequence[Any]) -> list[Tensor]:
     if not call.placement.library.is_tracked(operands):
         return dispatch.execute(call, operands)
-    return list(_Kernel.apply(_Opaque(call), *operands))
+    apply: Any = _Kernel.apply
+    return list(apply(_Opaque(call), *operands))
 
 
 def _run(call: Call, derived: Derived, table: Sequence[Any], lists: Sequence[Tensor]) -> Tensor:
@@ -120,6 +123,11 @@ class _Kernel(torch.autograd.Function):
                     part = _shaped(part, piece, derived.job.method)
                 part = part.sum_to_size(operand.shape)
                 results[piece.slot] = part if earlier is None else earlier + part
+        if missing := [slot for slot, r in enumerate(results) if wanted[slot] and r is None]:
+            # As in torch, a step has a gradient of zeros, and what is detached has none.
+            attached = _attached_slots.get(call.job, partial(gradients.attached_slots, call.job))
+            for slot in attached.intersection(missing):
+                results[slot] = torch.zeros_like(operands[slot])
         return None, *(
             None if r is None else r.to(o.dtype) for r, o in zip(results, operands, strict=True)
         )
@@ -159,3 +167,6 @@ class _Kernel(torch.autograd.Function):
             job=call.job._replace(batch_rank=rank), batch=(info.batch_size, *call.batch)
         )
         return tuple(execute(call, moved)), 0
+
+
+hide_from_tracer(__name__)

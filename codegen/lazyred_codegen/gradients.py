@@ -11,7 +11,7 @@ from typing import NamedTuple
 from lazyred_codegen.computation import Job
 from lazyred_codegen.dtypes import computed_as
 from lazyred_codegen.formula.derivatives import jvp, vjp
-from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Input, Node, array, elementwise
+from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Input, Node, array, elementwise, walk
 from lazyred_codegen.formula.listing import to_listing
 from lazyred_codegen.formula.structure import concat
 from lazyred_codegen.kernel.program import NARROW
@@ -91,6 +91,12 @@ def backward(job: Job, wanted: tuple[bool, ...], longer_axis: int) -> list[Deriv
         for (method, axis, _), groups in passes.items()
         for group in groups
     ]
+
+
+def attached_slots(job: Job) -> frozenset[int]:
+    """The operands that are not only read through `detach`."""
+    nodes = walk(job.formulas(), lambda node: node.op != "detach")
+    return frozenset(node.detail.source for node in nodes if node.op == "array")
 
 
 def forward(job: Job, moving: tuple[bool, ...]) -> Derived | None:

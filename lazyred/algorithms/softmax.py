@@ -8,7 +8,8 @@ from lazyred.algorithms.totals import as_formula, fold, longer_axis, of_partials
 from lazyred.arrays import Array
 from lazyred.engine import Engine
 from lazyred.notation.operands import Frame
-from lazyred_codegen.formula.graph import COLUMN, PAIR, Node, elementwise
+from lazyred_codegen.formula.graph import COLUMN, PAIR, Node, elementwise, where
+from lazyred_codegen.kernel.program import NARROW
 
 
 def shifted_sum(
@@ -24,22 +25,37 @@ def shifted_sum(
     return [part[..., 0, :] for part in shifted_sum(engine, exponent, weight, frame, COLUMN)]
 
 
+def _scaled(engine: Engine, exponent: Node, shift: Array, axis: int) -> Node:
+    return elementwise("exp", exponent - as_formula(engine, shift, axis))
+
+
 def _weighted(
     engine: Engine, exponent: Node, weight: Node, shift: Array, frame: Frame, axis: int
 ) -> Array:
     """A second pass, with one exponential for all the components of the weight."""
-    scaled = elementwise("exp", exponent - as_formula(engine, shift, axis))
-    return fold(engine, scaled * weight, frame, axis)
+    return fold(engine, _scaled(engine, exponent, shift, axis) * weight, frame, axis)
+
+
+def _where_weighted(exponent: Node, weight: Node | None) -> Node:
+    """A term of weight 0 must not set the shift, or the terms that count could underflow."""
+    return exponent if weight is None else where(weight.equals(0), -inf, exponent)
 
 
 def logsumexp(
     engine: Engine, exponent: Node, weight: Node | None, frame: Frame, axis: int
 ) -> Array:
-    if weight is not None and weight.width > exponent.width:
+    if weight is not None and weight.width > max(exponent.width, NARROW):
         _, shift, _ = shifted_sum(engine, exponent, None, frame, axis)
         total = _weighted(engine, exponent, weight, shift, frame, axis)
+    elif weight is not None and engine.is_tracked([weight]):
+        # A weight of 0 still has a gradient, so its term stays unless that has overflowed.
+        _, shift, _ = shifted_sum(engine, _where_weighted(exponent, weight), None, frame, axis)
+        scaled = _scaled(engine, exponent, shift, axis)
+        terms = where(weight.equals(0) & ~(scaled < inf), 0, scaled * weight)
+        total = fold(engine, terms, frame, axis)
     else:
-        result, shift, total = shifted_sum(engine, exponent, weight, frame, axis)
+        counted = _where_weighted(exponent, weight)
+        result, shift, total = shifted_sum(engine, counted, weight, frame, axis)
         if not engine.library.is_tracked([total]):
             return result
     module = engine.library.module

@@ -1,7 +1,6 @@
 """One small adapter for each array library. None is imported before the user has imported it."""
 
 import sys
-from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -11,6 +10,8 @@ from lazyred.arrays.for_numpy import LIBRARY as NUMPY
 __all__ = ["HOST", "NUMPY", "Array", "Library", "Memory", "device_name", "library_of"]
 
 _ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "cupy": "ndarray"}
+# Not functools.cache, about which torch.compile warns.
+_libraries: dict[type, Library | None] = {}
 
 
 def library_named(name: str) -> Library:
@@ -18,7 +19,6 @@ def library_named(name: str) -> Library:
     return library
 
 
-@cache
 def _library_of_class(kind: type) -> Library | None:
     for name, class_name in _ARRAY_CLASSES.items():
         if issubclass(kind, getattr(sys.modules.get(name), class_name, ())):
@@ -28,4 +28,7 @@ def _library_of_class(kind: type) -> Library | None:
 
 def library_of(value: Any) -> Library | None:
     """None for what is not an array."""
-    return _library_of_class(type(value))  # type: ignore[arg-type]
+    kind = type(value)
+    if kind not in _libraries:
+        _libraries[kind] = _library_of_class(kind)
+    return _libraries[kind]

@@ -8,6 +8,7 @@ import torch
 from torch.autograd import forward_ad
 
 from lazyred.arrays.base import HOST, Array, Library, Memory
+from lazyred.torch_compile import hide_from_tracer
 
 
 @cache
@@ -94,3 +95,4 @@ class Torch(Library):
 
 
 LIBRARY = Torch()
+hide_from_tracer("lazyred")

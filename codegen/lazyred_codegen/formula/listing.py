@@ -4,6 +4,7 @@ A formula that is built again over other arrays and constants has an equal listi
 its kernel by look-up. It is also the form in which formulas are pickled.
 """
 
+import copyreg
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -41,3 +42,11 @@ def from_listing(listing: Listing, sources: Sequence[Hashable] | None = None) ->
             detail = Input(slot if sources is None else sources[slot], stored, roles)
         nodes.append(Node(op, tuple(nodes[arg] for arg in args), detail, width, dtype, axes))
     return [nodes[root] for root in listing.roots]
+
+
+def _restored(listing: Listing, sources: Sequence[Hashable]) -> Node:
+    return from_listing(listing, sources)[0]
+
+
+# Left to themselves, pickle and deepcopy would recurse through a deep graph.
+copyreg.pickle(Node, lambda node: (_restored, to_listing([node])))
