@@ -21,7 +21,7 @@ from lazyred_codegen.formula.listing import Listing, from_listing
 from lazyred_codegen.formula.rewrites import lowered
 from lazyred_codegen.kernel.arguments import Signature
 from lazyred_codegen.kernel.plan import SizeClass, Source
-from lazyred_codegen.kernel.program import NARROW, Program, has_long_fold
+from lazyred_codegen.kernel.program import NARROW, Program, has_own_loop
 from lazyred_codegen.reducers import Extremum, LogSumExp, Product, Reducer, Sum, ranking
 
 
@@ -123,10 +123,10 @@ def _slots(listing: Listing) -> tuple[str, ...]:
 
 
 def _set_apart(roots: Sequence[Node], signature: Signature) -> tuple[list[Node], list[Prelude]]:
-    """Replaces each long fold that depends on at most one index by an array of its values."""
+    """Replaces each long fold or table of at most one index by an array of its values."""
 
     def stays(node: Node) -> bool:
-        return node.axes == PAIR or not has_long_fold(node)
+        return node.axes == PAIR or not has_own_loop(node)
 
     preludes: list[Prelude] = []
     new: dict[Node, Node] = {}

@@ -89,6 +89,11 @@ def _slice_towards_leaves(node: Node) -> Node | None:
     return sliced[node.args[0]]
 
 
+def _table_at_hand(node: Node) -> Node | None:
+    (x,) = node.args
+    return x if x.width == 1 or x.op in ("array", "broadcast", "table") else None
+
+
 def _exp_in_base_two(node: Node) -> Node:
     """exp(c * x / d) is 2 ** (x * scale), with one scale computed outside the pair loop."""
     (x,) = node.args
@@ -144,6 +149,7 @@ EXACT: Rules = {
     "divide": [_sign_into_constant],
     "negate": [_double_negation, _negated_product],
     "equal": [_integers_are_never_nan],
+    "table": [_table_at_hand],
     "slice": [_slice_of_concat, _slice_towards_leaves],
 }
 FAST: Rules = {

@@ -8,7 +8,7 @@ from lazyred_codegen.dtypes import is_float
 from lazyred_codegen.formula.graph import Node, components, literal, where
 
 FOLDS = ("sum", "max", "min")
-REARRANGEMENTS = ("slice", "concat", "arrange")
+REARRANGEMENTS = ("slice", "concat", "arrange", "table")
 
 
 def is_elementwise(node: Node) -> bool:
@@ -36,6 +36,14 @@ def concat(parts: Sequence[Node]) -> Node:
     if len(parts) == 1:
         return parts[0]
     return Node("concat", tuple(parts), None, sum(part.width for part in parts), parts[0].dtype)
+
+
+def table(x: Node) -> Node:
+    """`x`, computed once by a loop of its own and then read from memory; and so its derivatives.
+
+    Without this, each link of a recurrence would hold the code of all the links before it.
+    """
+    return Node("table", (x,), None, x.width, x.dtype)
 
 
 def starts(parts: Sequence[Node]) -> list[int]:
@@ -81,6 +89,8 @@ def adjoint(node: Node, cotangent: Node, position: int) -> Node:
         return fold("sum", arrange(cotangent, shape, strides), x.width)
     if cotangent.width == 1:
         return cotangent
+    if node.op == "table":
+        return table(cotangent)
     if node.op == "concat":
         return take(cotangent, starts(node.args)[position], x.width)
     return arrange(cotangent, (node.width, x.width // node.width), (1, 0))

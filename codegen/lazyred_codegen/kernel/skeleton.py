@@ -169,7 +169,8 @@ class Skeleton(ABC):
         builder, plan = self.builder, self.plan
         # Contraction tiles read the columns that overhang, so those are filled as well.
         for (row,) in self.narrow_row_tiles(1):
-            for column in builder.loop(0, self.tabulated_columns(block), unroll=4):
+            unroll = 4 if step.width == 1 else 1  # Copies of an inner loop only slow the compiler.
+            for column in builder.loop(0, self.tabulated_columns(block), unroll=unroll):
                 inside = builder.minimum(column, block.length - 1)
                 place = self.place(row, Index(inside, block.first + inside))
                 start = buffer.across_lanes() + self.pair_offset(row.local, column)
