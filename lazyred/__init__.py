@@ -4,6 +4,7 @@ from lazyred.complex_tensor import ComplexLazyTensor
 from lazyred.reduction import Reduction
 from lazyred.runtime.cache import cache_info, clear_cache
 from lazyred.runtime.threads import get_num_threads, set_num_threads
+from lazyred.symbolic import from_sympy
 from lazyred.tensor import LazyTensor, Pm, Vi, Vij, Vj, cdist, where
 
 __version__ = "0.1.0"
@@ -19,6 +20,7 @@ __all__ = [
     "cache_info",
     "cdist",
     "clear_cache",
+    "from_sympy",
     "get_num_threads",
     "set_num_threads",
     "where",

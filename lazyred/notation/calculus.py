@@ -1,7 +1,142 @@
 """Symbolic derivatives of a formula."""
 
-from lazyred.notation.vectors import Vectors
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from lazyred.notation.formula import Formula
+from lazyred.notation.vectors import Vectors, widths_error
+from lazyred_codegen.dtypes import is_float
+from lazyred_codegen.formula import jacobians, structure
+from lazyred_codegen.formula.derivatives import jvp, vjp
+from lazyred_codegen.formula.graph import Input, Node, walk
+
+
+def leaves_of(variable: Any, name: str) -> tuple[Node, ...]:
+    """The leaf that a variable is; or, for a list of numbers, one leaf for each."""
+    made_by = "as made by LazyTensor, Vi, Vj, Vij or Pm"
+    if not isinstance(variable, Formula):
+        raise TypeError(f"{name} needs a variable {made_by}, not a {type(variable).__name__}")
+    node = variable._node
+    if node.op in ("array", "number"):
+        return (node,)
+    if node.op == "concat" and all(part.op == "number" for part in node.args):
+        return node.args
+    raise ValueError(
+        f"{name} needs a plain variable {made_by}, "
+        f"not a formula of shape {variable.shape} that is computed from one"
+    )
+
+
+class _Variable:
+    """Finds a variable in a formula by what it reads, since transposing copies nodes."""
+
+    def __init__(self, variable: Any, name: str) -> None:
+        self.leaves = leaves_of(variable, name)
+        self.width: int = variable.ndim
+        if not is_float(self.leaves[0].dtype):
+            raise TypeError(
+                f"{name} needs a floating-point variable, but the one of shape {variable.shape} "
+                f"holds {self.leaves[0].detail.stored}"
+            )
+        starts = structure.starts(self.leaves)
+        self._starts = {leaf.detail: n for leaf, n in zip(self.leaves, starts, strict=True)}
+
+    def holds(self, node: Node) -> bool:
+        return isinstance(node.detail, Input) and node.detail in self._starts
+
+    def along(self, direction: Node) -> Callable[[Node], Node | None]:
+        def tangent_of(leaf: Node) -> Node | None:
+            if not self.holds(leaf):
+                return None
+            return structure.take(direction, self._starts[leaf.detail], leaf.width).to(leaf.dtype)
+
+        return tangent_of
+
+    def gradient(self, root: Node, cotangent: Node) -> Node:
+        found = {leaf.detail: g for leaf, g in vjp(root, cotangent, self.holds).items()}
+        parts = [found.get(n.detail, structure.zeros(n.width, root.dtype)) for n in self.leaves]
+        return structure.concat([part.to(root.dtype) for part in parts])
+
+    def derivative(self, root: Node, direction: Node) -> Node:
+        moved = jvp(root, self.along(structure.broadcast(direction, self.width)))
+        return structure.zeros(root.width, root.dtype) if moved is None else moved
+
+    def jacobian(self, root: Node) -> Node:
+        if root.width == 1:
+            return self.gradient(root, structure.zeros(1, root.dtype) + 1)
+        matrix = jacobians.jacobian(root, self.width, self.along)
+        return structure.zeros(root.width * self.width, root.dtype) if matrix is None else matrix
+
+    def divergence(self, root: Node) -> Node:
+        return jacobians.trace(self.jacobian(root), self.width)
 
 
 class Calculus(Vectors):
+    """Each derivative is a formula, of one pair (i, j): nothing is summed over the other index."""
+
     __slots__ = ()
+
+    def _derive(self, rule: Callable[..., Node], var: Any, *others: Any) -> Self:
+        """`rule` of this formula and `others`. The shape of `var` counts, even if it is absent."""
+        return self._apply(
+            lambda root, _, *rest: rule(root, *rest),
+            *(self, var, *others),
+            floating=True,
+            equal_widths=False,
+        )
+
+    def grad(self, var: Any, cotangent: Any) -> Self:
+        """The gradient of `self | cotangent` by `var`, with `cotangent` held constant."""
+        variable, cotangent = _Variable(var, "grad"), self._lift(cotangent)
+        if cotangent.ndim not in (1, self.ndim):
+            raise widths_error("grad", "a cotangent as wide as the formula", self, cotangent)
+        return self._derive(variable.gradient, var, cotangent)
+
+    def diff(self, var: Any, tangent: Any) -> Self:
+        """The derivative when `var` moves along `tangent`."""
+        variable, tangent = _Variable(var, "diff"), self._lift(tangent)
+        if tangent.ndim not in (1, variable.width):
+            raise widths_error("diff", "a tangent as wide as the variable", var, tangent)
+        return self._derive(variable.derivative, var, tangent)
+
+    def grad_matrix(self, var: Any) -> Self:
+        """The Jacobian, flattened: row k is the gradient of component k."""
+        return self._derive(_Variable(var, "grad_matrix").jacobian, var)
+
+    def _trace(self, name: str, var: Any) -> Self:
+        variable = _Variable(var, name)
+        if self.ndim != variable.width:
+            raise widths_error(name, "a formula as wide as the variable", self, var)
+        return self._derive(variable.divergence, var)
+
+    def divergence(self, var: Any) -> Self:
+        """The sum of the derivatives of each component by the same component of `var`."""
+        return self._trace("divergence", var)
+
+    def laplacian(self, var: Any) -> Self:
+        """The sum of the second derivatives of a scalar by each component of `var`."""
+        variable = _Variable(var, "laplacian")
+        if self.ndim != 1:
+            raise widths_error("laplacian", "a formula of width 1", self)
+        return self._derive(lambda root: variable.divergence(variable.jacobian(root)), var)
+
+    def trace_operator(self, var: Any) -> Self:
+        """The trace of the linear map from `var` to this formula."""
+        trace = self._trace("trace_operator", var)
+        if any(map(_Variable(var, "trace_operator").holds, walk([trace._node]))):
+            raise ValueError(
+                "trace_operator needs a formula that is linear in the variable: "
+                "for the trace of the Jacobian, use divergence"
+            )
+        return trace
+
+    def factorize(self, other: Any) -> Self:
+        """The same formula: equal subexpressions are always computed once."""
+        self._lift(other)
+        return self
+
+    def auto_factorize(self) -> Self:
+        """The same formula: equal subexpressions are always computed once."""
+        return self

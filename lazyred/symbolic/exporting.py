@@ -1,0 +1,178 @@
+"""From a formula to SymPy, one scalar expression for each component."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import sympy
+from sympy.codegen.cfunctions import expm1, log1p
+
+from lazyred.notation.naming import array_names
+from lazyred_codegen.dtypes import is_float
+from lazyred_codegen.formula.graph import ROW, Input, Node, literal_value, walk
+
+Expression: TypeAlias = Any
+
+
+def _choice(condition: Expression, a: Expression, b: Expression) -> Expression:
+    return sympy.Piecewise((a, condition), (b, True))
+
+
+def _trunc(x: Expression) -> Expression:
+    return _choice(x < 0, sympy.ceiling(x), sympy.floor(x))
+
+
+MEANINGS: dict[str, Callable[..., Expression]] = {
+    **{
+        name: getattr(sympy, name)
+        for name in (
+            *("sqrt", "exp", "log", "sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+            *("tanh", "erf", "floor", "sign"),
+        )
+    },
+    **dict.fromkeys(("cast", "broadcast", "detach", "table"), lambda x: x),
+    **dict.fromkeys(("divide", "exact_divide"), lambda a, b: a / b),
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "multiply": lambda a, b: a * b,
+    "negate": lambda x: -x,
+    "abs": sympy.Abs,
+    "copysign": lambda a, b: _choice(b < 0, -sympy.Abs(a), sympy.Abs(a)),
+    "fmod": lambda a, b: a - b * _trunc(a / b),
+    "remainder": sympy.Mod,
+    "rsqrt": lambda x: 1 / sympy.sqrt(x),
+    "expm1": expm1,
+    "log1p": log1p,
+    "pow": sympy.Pow,
+    "square": lambda x: x**2,
+    "hypot": lambda a, b: sympy.sqrt(a**2 + b**2),
+    "ceil": sympy.ceiling,
+    "trunc": _trunc,
+    "round": lambda x: sympy.sign(x) * sympy.floor(sympy.Abs(x) + sympy.S.Half),
+    "relu": lambda x: sympy.Max(x, 0),
+    "lesser": sympy.Min,
+    "greater": sympy.Max,
+    "sigmoid": lambda x: 1 / (1 + sympy.exp(-x)),
+    "softplus": lambda x: log1p(sympy.exp(x)),
+    "xlogx": lambda x: _choice(sympy.Eq(x, 0), 0, x * sympy.log(x)),
+    "sinxdivx": sympy.sinc,
+    "where": _choice,
+    "less": sympy.Lt,
+    "less_equal": sympy.Le,
+    "equal": sympy.Eq,
+    "and": sympy.And,
+    "or": sympy.Or,
+    "xor": sympy.Xor,
+    "not": sympy.Not,
+}
+"""Of each elementwise operation."""
+_FOLDS = {"sum": sympy.Add, "max": sympy.Max, "min": sympy.Min}
+
+
+def _constant(value: float) -> Expression:
+    is_whole = isinstance(value, int) or (value.is_integer() and abs(value) < 2**53)
+    return sympy.Integer(int(value)) if is_whole else sympy.Float(value)
+
+
+def _symbols(name: str, width: int) -> list[Expression]:
+    if width == 1:
+        return [sympy.Symbol(name, real=True)]
+    base = sympy.IndexedBase(name, shape=(width,), real=True)
+    return [base[k] for k in range(width)]
+
+
+def _variables(root: Node, named: Mapping[str, Sequence[Node]]) -> dict[Input, list[Expression]]:
+    variables: dict[Input, list[Expression]] = {}
+    for name, leaves in named.items():
+        symbols = iter(_symbols(name, sum(leaf.width for leaf in leaves)))
+        for leaf in leaves:
+            if leaf.detail in variables:
+                raise ValueError(f"to_sympy got a second name for one variable: {name}")
+            variables[leaf.detail] = list(itertools.islice(symbols, leaf.width))
+    unnamed = {read: name for read, name in array_names(root).items() if read not in variables}
+    indices = [_index_name(node) for node in walk([root]) if node.op == "index"]
+    if taken := sorted(named.keys() & {*map(str, unnamed.values()), *indices}):
+        raise ValueError(
+            f"to_sympy cannot use the name {taken[0]}, which another variable or an index of this "
+            "formula has: choose another, or name every variable"
+        )
+    return variables | {read: _symbols(str(name), name.width) for read, name in unnamed.items()}
+
+
+def _index_name(node: Node) -> str:
+    return "i" if node.detail == ROW else "j"
+
+
+def _leaf(node: Node, variables: Mapping[Input, list[Expression]]) -> list[Expression]:
+    if node.op == "index":
+        return [sympy.Symbol(_index_name(node), integer=True, nonnegative=True)]
+    if node.op == "component":
+        return [sympy.Integer(k) for k in range(node.width)]
+    if (value := literal_value(node)) is not None:
+        values = [_constant(value)]
+    else:
+        values = variables.get(node.detail) or [_constant(node.detail.source.value)]
+    return [sympy.Ne(value, 0) for value in values] if node.dtype == "bool" else values
+
+
+def _meaning(node: Node) -> Callable[..., Expression]:
+    source = node.args[-1].dtype
+    if node.op == "cast" and node.dtype == "bool":
+        return lambda x: sympy.Ne(x, 0)
+    if node.op == "cast" and source == "bool":
+        return lambda condition: _choice(condition, 1, 0)
+    if node.op == "cast" and is_float(source) and not is_float(node.dtype):
+        return _trunc
+    if node.op == "where" and source == "bool":
+        return lambda condition, a, b: sympy.ITE(condition, a, b)
+    if node.op not in MEANINGS:
+        raise NotImplementedError(f"to_sympy cannot express the operation {node.op}")
+    return MEANINGS[node.op]
+
+
+def _operation(node: Node, args: list[list[Expression]]) -> list[Expression]:
+    first = args[0]
+    if node.op == "concat":
+        return [component for arg in args for component in arg]
+    if node.op == "slice":
+        return first[node.detail : node.detail + node.width]
+    if node.op == "arrange":
+        offsets = ([k * stride for k in range(size)] for size, stride in node.detail)
+        return [first[sum(parts)] for parts in itertools.product(*offsets)]
+    if node.op in _FOLDS:
+        run = len(first) // node.width
+        return [_FOLDS[node.op](*first[k : k + run]) for k in range(0, len(first), run)]
+    meaning = _meaning(node)
+    return [meaning(*(arg[k % len(arg)] for arg in args)) for k in range(node.width)]
+
+
+def to_sympy(root: Node, named: Mapping[str, Sequence[Node]]) -> Expression:
+    variables, order = _variables(root, named), walk([root])
+    # SymPy sorts a sum's terms at each addition, so a chain of additions is made in one go.
+    uses = Counter(arg for node in order for arg in node.args)
+    links = {
+        node.args[0]
+        for node in order
+        if node.op == "add" and node.args[0].op == "add" and uses[node.args[0]] == 1
+    }
+    values: dict[Node, list[Expression]] = {}
+    for node in order:
+        if not node.args:
+            values[node] = _leaf(node, variables)
+        elif node.op != "add":
+            values[node] = _operation(node, [values[arg] for arg in node.args])
+        elif node not in links:
+            terms = [values[n] for n in _terms(node, links)]
+            values[node] = [sympy.Add(*(t[k % len(t)] for t in terms)) for k in range(node.width)]
+    components = values[root]
+    if root.width == 1:
+        return components[0]
+    return sympy.Matrix([_choice(c, 1, 0) if root.dtype == "bool" else c for c in components])
+
+
+def _terms(total: Node, links: set[Node]) -> list[Node]:
+    terms = [total.args[1]]
+    while (total := total.args[0]) in links:
+        terms.append(total.args[1])
+    return [total, *terms]
