@@ -134,19 +134,19 @@ class _Kernel(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        """Uses only views and kernels: here any other torch op would drop an outer tangent."""
         results: list[Tensor | None] = [None] * len(ctx.outputs)
         if ctx.position is None:
             return tuple(results)
         operands, output, lists = _restored(ctx)
-        derived = gradients.forward(ctx.call.job, tuple(t is not None for t in tangents))
+        describe = ctx.call.placement.library.describe
+        stored = tuple(None if t is None else describe(t)[0] for t in tangents)
+        derived = gradients.forward(ctx.call.job, stored)
         if derived is None:
             shape, dtype, device = ctx.outputs[ctx.position]
             results[ctx.position] = torch.zeros(shape, dtype=dtype, device=device)
         else:
-            moving = [
-                t if t is None else t.to(o.dtype) for t, o in zip(tangents, operands, strict=True)
-            ]
-            results[ctx.position] = _run(ctx.call, derived, [*operands, output, *moving], lists)
+            results[ctx.position] = _run(ctx.call, derived, [*operands, output, *tangents], lists)
         return tuple(results)
 
     @staticmethod

@@ -99,19 +99,20 @@ def attached_slots(job: Job) -> frozenset[int]:
     return frozenset(node.detail.source for node in nodes if node.op == "array")
 
 
-def forward(job: Job, moving: tuple[bool, ...]) -> Derived | None:
-    """The pass that gives the output's tangent, or None if that is zero."""
-    formula, weight = _linearised(job, len(moving))
+def forward(job: Job, tangents: tuple[str | None, ...]) -> Derived | None:
+    """The pass that gives the output's tangent, or None if that is zero.
+
+    `tangents` has the stored dtype of each operand's tangent, and None for one that is still.
+    """
+    formula, weight = _linearised(job, len(tangents))
 
     def tangent_of(leaf: Node) -> Node | None:
-        if (
-            leaf.op != "array"
-            or leaf.detail.source >= len(moving)
-            or not moving[leaf.detail.source]
-        ):
+        if leaf.op != "array" or leaf.detail.source >= len(tangents):
             return None
-        read = leaf.detail._replace(source=len(moving) + 1 + leaf.detail.source)
-        return array(read, leaf.width, computed_as(read.stored))
+        if (stored := tangents[leaf.detail.source]) is None:
+            return None
+        read = Input(len(tangents) + 1 + leaf.detail.source, stored, leaf.detail.roles)
+        return array(read, leaf.width, computed_as(stored)).to(leaf.dtype)
 
     tangent = jvp(formula, tangent_of)
     if tangent is None:

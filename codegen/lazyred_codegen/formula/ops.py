@@ -61,8 +61,9 @@ def hypot_scale(a: Node, b: Node) -> Node:
 
 def _hypot(a: Node, b: Node) -> Node:
     scale = hypot_scale(a, b)
+    is_infinite = call("abs", a).equals(math.inf) | call("abs", b).equals(math.inf)
     a, b = (x * (1 / scale) for x in (a, b))
-    return call("sqrt", a * a + b * b) * scale
+    return where(is_infinite, math.inf, call("sqrt", a * a + b * b) * scale)
 
 
 _SIDES = (lambda g, y, a, b: g / b, lambda g, y, a, b: -g * (y / b))
