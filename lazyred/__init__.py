@@ -1,5 +1,6 @@
 """Fused, exact reductions over all pairs of two point sets."""
 
+from lazyred.array_quantiles import nanquantile, quantile, trimmed_mean, trimmed_sum
 from lazyred.complex_tensor import ComplexLazyTensor
 from lazyred.reduction import Reduction
 from lazyred.runtime.cache import cache_info, clear_cache
@@ -22,6 +23,10 @@ __all__ = [
     "clear_cache",
     "from_sympy",
     "get_num_threads",
+    "nanquantile",
+    "quantile",
     "set_num_threads",
+    "trimmed_mean",
+    "trimmed_sum",
     "where",
 ]

@@ -1,6 +1,6 @@
 """torch's derivatives and transforms. Each rule calls `execute` again, so every order works."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -82,6 +82,40 @@ def _shaped(part: Tensor, piece: Piece, method: str) -> Tensor:
     return part[..., None, :, :] if piece.roles[1] else part[..., None, :]
 
 
+def _mapped_axis_first(
+    operands: Sequence[Any], dimensions: Sequence[int | None], batch_rank: int
+) -> list[Any]:
+    return [
+        o if d is None else o.movedim(d, 0)[:, *[None] * (batch_rank + 3 - o.ndim)]
+        for o, d in zip(operands, dimensions, strict=True)
+    ]
+
+
+def opaque(
+    run: Callable[..., Sequence[Tensor]], batch: tuple[int, ...], operands: Sequence[Any]
+) -> Sequence[Tensor]:
+    """`run(batch, *operands)` on plain tensors, whichever transforms have wrapped them."""
+    apply: Any = _Constant.apply
+    return tuple(apply(run, batch, *(o.detach() if isinstance(o, Tensor) else o for o in operands)))
+
+
+class _Constant(torch.autograd.Function):
+    @staticmethod
+    def forward(run: Any, batch: tuple[int, ...], *operands: Any) -> tuple[Tensor, ...]:
+        return tuple(run(batch, *operands))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.mark_non_differentiable(*output)
+
+    @staticmethod
+    def vmap(
+        info: Any, dimensions: Any, run: Any, batch: tuple[int, ...], *operands: Any
+    ) -> tuple[Sequence[Tensor], int]:
+        moved = _mapped_axis_first(operands, dimensions[2:], len(batch) + 1)
+        return opaque(run, (info.batch_size, *batch), moved), 0
+
+
 class _Kernel(torch.autograd.Function):
     @staticmethod
     def forward(opaque: _Opaque, *operands: Any) -> tuple[Tensor, ...]:
@@ -155,14 +189,7 @@ class _Kernel(torch.autograd.Function):
     ) -> tuple[tuple[Tensor, ...], int]:
         """The mapped axis becomes the first batch axis."""
         call, rank = opaque.call, opaque.call.job.batch_rank + 1
-
-        def batched(operand: Tensor, dimension: int) -> Tensor:
-            padding = (None,) * (rank + 3 - operand.ndim)
-            return operand.movedim(dimension, 0)[:, *padding]
-
-        moved = [
-            o if d is None else batched(o, d) for o, d in zip(operands, dimensions[1:], strict=True)
-        ]
+        moved = _mapped_axis_first(operands, dimensions[1:], rank)
         call = call._replace(
             job=call.job._replace(batch_rank=rank), batch=(info.batch_size, *call.batch)
         )

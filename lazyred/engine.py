@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lazyred.arrays import HOST, NUMPY, Array, device_name
-from lazyred.notation.operands import Frame, array_leaf
+from lazyred.notation.operands import Frame, Operand, array_leaf
 from lazyred.runtime.cache import Kernel
-from lazyred.runtime.dispatch import Call, Placement, computation_of, execute
+from lazyred.runtime.dispatch import Call, Placement, computation_of, execute, new_outputs
 from lazyred.runtime.executor import Compiler
 from lazyred_codegen.computation import Job
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node
-from lazyred_codegen.formula.listing import to_listing
+from lazyred_codegen.formula.listing import Listing, from_listing, to_listing
 
 LONGEST_SHORT_AXIS = (1 << 31) - 1024
 """Indices up to here are kept in 32 bits, with room for a tile that overhangs."""
@@ -36,6 +36,8 @@ def placement(frame: Frame, backend: str = "auto", device_id: int = -1) -> Place
 
 
 class Engine:
+    launches = True
+
     def __init__(self, placement: Placement, fast_math: bool) -> None:
         self.placement = placement
         self.library = placement.library
@@ -75,6 +77,37 @@ class Engine:
             ..., 0, :
         ]
 
+    def bracket(
+        self, formulas: Sequence[Node], frame: Frame, axis: int, per_row: bool, pool: int
+    ) -> list[Array]:
+        """The tallies and the pool of `Bracket`, of shapes (*batch, kept or 1, width, ...)."""
+        method, kept = "bracket rows" if per_row else "bracket pairs", frame.length(PAIR ^ axis)
+        return self._call(method, formulas, frame.batch, kept, frame.length(axis), axis, pool=pool)
+
+    def opaque(
+        self, procedure: Callable[[Node, Frame], Sequence[Array]], formula: Node, frame: Frame
+    ) -> Sequence[Array]:
+        """Runs a procedure that looks at data, and has no derivative, on plain arrays.
+
+        Its results start with the batch axes.
+        """
+        listing, operands = self._numbered([formula])
+
+        def run(batch: tuple[int, ...], *plain: Any) -> Sequence[Array]:
+            (rebuilt,) = from_listing(listing, [Operand(value) for value in plain])
+            return procedure(rebuilt, frame._replace(batch=batch))
+
+        if not self.library.is_tracked(operands):
+            return run(frame.batch, *operands)
+        from lazyred import autograd
+
+        return autograd.opaque(run, frame.batch, operands)
+
+    def _numbered(self, formulas: Sequence[Node]) -> tuple[Listing, list[Any]]:
+        listing, sources = to_listing(formulas)
+        library, home, _ = self.placement
+        return listing, [library.on_device(s.value, home) if s.roams else s.value for s in sources]
+
     def _call(
         self,
         method: str,
@@ -85,13 +118,12 @@ class Engine:
         axis: int = COLUMN,
         count: int = 1,
         more: Sequence[Array] = (),
+        pool: int = 0,
     ) -> list[Array]:
-        listing, sources = to_listing(formulas)
-        library, home, _ = self.placement
-        operands = [library.on_device(s.value, home) if s.roams else s.value for s in sources]
+        listing, operands = self._numbered(formulas)
         long_axis = columns > LONGEST_SHORT_AXIS
         job = Job(listing, method, len(batch), self._fast_math, axis, count, long_axis)
-        return self._run(Call(job, batch, rows, columns, self.placement), [*operands, *more])
+        return self._run(Call(job, batch, rows, columns, self.placement, pool), [*operands, *more])
 
     def _run(self, call: Call, operands: Sequence[Any]) -> list[Array]:
         if self.library.is_tracked(operands):
@@ -104,6 +136,8 @@ class Engine:
 class Rehearsal(Engine):
     """Launches nothing, and answers with zeros. With a compiler, it compiles what would run."""
 
+    launches = False
+
     def __init__(
         self, placement: Placement, fast_math: bool, compiler: Compiler | None = None
     ) -> None:
@@ -115,10 +149,7 @@ class Rehearsal(Engine):
         computation = computation_of(call.job)
         if self._compiler is not None:
             self.kernels.update(dict.fromkeys(self._compiler.kernels(computation)))
-        shape = call.output_shape(computation.program.width)
-        outputs = [
-            self.library.empty(shape, t, self.placement.home).owner for t in computation.outputs
-        ]
+        outputs = [output.owner for output in new_outputs(call, computation)]
         for output in outputs:
             output[...] = 0
         return outputs

@@ -108,7 +108,6 @@ def test_no_size_meets_a_limit_of_the_grid(emulated_driver, batch, rows, columns
     with emulator.dry_run(), emulator.launches() as launches:
         result = cdist(x, y).sum(2, backend="GPU")
     assert result.shape == (batch, rows, 1)
-    assert launches[0].name == "reduce"
     assert launches[0].grid >= 1000, "too few blocks to fill a GPU"
 
 

@@ -22,7 +22,9 @@ from lazyred_codegen.formula.rewrites import lowered
 from lazyred_codegen.kernel.arguments import Signature
 from lazyred_codegen.kernel.plan import SizeClass, Source
 from lazyred_codegen.kernel.program import NARROW, Program, has_own_loop
-from lazyred_codegen.reducers import Extremum, LogSumExp, Product, Reducer, Sum, ranking
+from lazyred_codegen.reducers import Bracket, Extremum, LogSumExp, Product, Reducer, Sum, ranking
+
+BRACKETS = ("bracket rows", "bracket pairs")
 
 
 class Job(NamedTuple):
@@ -108,6 +110,8 @@ def _reducer(job: Job, formula: Node) -> Reducer:
         return (Sum if job.method == "sum" else Product)(dtype, in_double=formula.width <= NARROW)
     if job.method == "logsumexp":
         return LogSumExp(dtype, job.fast_math)
+    if job.method in BRACKETS:
+        return Bracket(dtype, per_row=job.method == "bracket rows")
     if job.method in ("min", "max"):
         return Extremum(dtype, job.method == "max", index_dtype)
     return ranking(dtype, {"Kmin": False, "Kmax": True}[job.method], index_dtype, job.ranks)

@@ -25,6 +25,7 @@ class Sizes(NamedTuple):
     rows: int
     columns: int
     ranks: int = 1
+    pool: int = 0
 
 
 class _Cutter:
@@ -63,7 +64,7 @@ class _Cutter:
             *(sizes.rows, sizes.columns, width, self.unsplit_tasks(task_rows, window) * splits),
             *(ceil_div(sizes.rows, task_rows), task_rows, ceil_div(width, window), window),
             *(splits, task_columns, self.state_bytes(task_rows, window)),
-            *(sizes.ranks, self.capacity),
+            *(sizes.ranks, self.capacity, sizes.pool),
         )
 
 

@@ -1,9 +1,9 @@
 """Minima, maxima and rankings, with gradients through the selected pairs alone."""
 
-from lazyred.algorithms.totals import fold, of_partials
+from lazyred.algorithms.totals import as_formula, fold, of_partials
 from lazyred.arrays import Array
 from lazyred.engine import Engine
-from lazyred.notation.operands import Frame
+from lazyred.notation.operands import Frame, number_leaf
 from lazyred_codegen.dtypes import is_float
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, index, where
 from lazyred_codegen.kernel.program import NARROW
@@ -28,30 +28,38 @@ def select(
     if method in ("min", "max"):
         values, indices = values[..., None, :], indices[..., None, :]
     if with_values and is_float(formula.dtype) and engine.is_tracked([formula]):
-        evaluate = _at_listed_pairs if formula.width <= NARROW else _by_masked_sums
-        values = evaluate(engine, formula, frame, axis, indices)
+        values = values_at(engine, formula, frame, axis, indices)
     return values, indices
 
 
-def _at_listed_pairs(
-    engine: Engine, formula: Node, frame: Frame, axis: int, indices: Array
-) -> Array:
-    """The same bits again, from an evaluation that can be differentiated."""
+def values_at(engine: Engine, formula: Node, frame: Frame, axis: int, indices: Array) -> Array:
+    """The same bits again, from an evaluation that can be differentiated.
+
+    `indices` have the shape (*batch, kept, count, width). Over both axes `kept` is 1.
+    """
     *batch, kept, count, width = indices.shape
-    places = kept * count * width
-    chosen = indices.reshape(*batch, places)
-    own = engine.library.arange(places, engine.placement.home) // (count * width)
-    values = engine.listed(formula, frame, *((chosen, own) if axis == ROW else (own, chosen)))
+    if width > NARROW:
+        # Each component selects its own pair, so listing whole vectors would square the width.
+        ranks = [
+            indices[..., 0, k, :] if axis == PAIR else indices[..., k, :] for k in range(count)
+        ]
+        masks = [flat_index(frame, axis).equals(as_formula(engine, rank, axis)) for rank in ranks]
+        picked = [fold(engine, where(mask, formula, 0), frame, axis) for mask in masks]
+        return engine.library.module.stack(picked, -2).reshape(indices.shape)
+    chosen = indices.reshape(*batch, kept * count * width)
+    if axis == PAIR:
+        i, j = chosen // frame.length(COLUMN), chosen % frame.length(COLUMN)
+    else:
+        own = engine.library.arange(chosen.shape[-1], engine.placement.home) // (count * width)
+        i, j = (chosen, own) if axis == ROW else (own, chosen)
+    values = engine.listed(formula, frame, i, j)
     return values.reshape(*batch, kept, count, width * width)[..., :: width + 1]
 
 
-def _by_masked_sums(
-    engine: Engine, formula: Node, frame: Frame, axis: int, indices: Array
-) -> Array:
-    """Each component selects its own pair, so listing whole vectors would square the width."""
-    ranks = [engine.along(PAIR ^ axis, indices[..., k, :]) for k in range(indices.shape[-2])]
-    picked = [fold(engine, where(index(axis).equals(r), formula, 0), frame, axis) for r in ranks]
-    return engine.library.module.stack(picked, -2)
+def flat_index(frame: Frame, axis: int) -> Node:
+    if axis == PAIR:
+        return index(ROW) * number_leaf(frame.length(COLUMN)) + index(COLUMN)
+    return index(axis)
 
 
 def _over_all_pairs(

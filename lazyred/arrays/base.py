@@ -72,6 +72,13 @@ class Library(ABC):
     def arange(self, count: int, device: int) -> Array: ...
 
     @abstractmethod
+    def order_statistics(self, lines: Array, ranks: Array) -> Array:
+        """The entries at NumPy's `ranks` of each sorted line, for NumPy. It may reorder `lines`."""
+
+    def to_numpy(self, array: Array) -> Array:
+        return self.on_host(array)
+
+    @abstractmethod
     def is_writable(self, array: Array) -> bool: ...
 
     @abstractmethod

@@ -8,6 +8,7 @@ import torch
 from torch.autograd import forward_ad
 
 from lazyred.arrays.base import HOST, Array, Library, Memory
+from lazyred.arrays.for_numpy import LIBRARY as NUMPY
 from lazyred.torch_compile import hide_from_tracer
 
 
@@ -81,6 +82,15 @@ class Torch(Library):
 
     def arange(self, count: int, device: int) -> Array:
         return torch.arange(count, device=_device(device))
+
+    def order_statistics(self, lines: Array, ranks: Array) -> Array:
+        if lines.is_cpu:
+            return NUMPY.order_statistics(lines.numpy(), ranks)
+        places = torch.as_tensor(ranks, device=lines.device)
+        return self.to_numpy(lines.sort(-1)[0].gather(-1, places))
+
+    def to_numpy(self, array: Array) -> Array:
+        return array.numpy(force=True)
 
     def is_writable(self, array: Array) -> bool:
         return not (array.requires_grad and array.is_leaf and torch.is_grad_enabled())

@@ -45,6 +45,9 @@ class Frame(NamedTuple):
     def shape(self, width: int) -> tuple[int, ...]:
         return (*self.batch, self.length(ROW), self.length(COLUMN), width)
 
+    def resized(self, axis: int, length: int) -> Frame:
+        return self._replace(ni=length) if axis == ROW else self._replace(nj=length)
+
     def transposed(self) -> Frame:
         return self._replace(ni=self.nj, nj=self.ni)
 

@@ -11,7 +11,7 @@ from lazyred.runtime.executor import Executor, Launch, Space
 from lazyred.runtime.nvrtc import CudaCompiler
 from lazyred_codegen import scheduling
 from lazyred_codegen.cuda.target import MOST_WORDS_BY_VALUE, PLAIN_BLOCK, SHARED_BUDGET
-from lazyred_codegen.kernel.plan import SizeClass, Source, ceil_div
+from lazyred_codegen.kernel.plan import Source, ceil_div
 
 MOST_BLOCKS = 1 << 30
 """Kernels loop over what a grid does not cover."""
@@ -83,7 +83,7 @@ class CudaExecutor(Executor):
         )
 
         cells = schedule.tasks // schedule.splits * schedule.task_rows * schedule.task_components
-        parts = schedule.splits * (plan.lanes if plan.size_class is SizeClass.LONG_ROWS else 1)
+        parts = schedule.splits * plan.states_per_row
         step, fan = 1, 64 if computation.reducer.registers <= 2 else 4
         while True:
             groups = ceil_div(parts, step * fan)

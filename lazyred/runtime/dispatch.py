@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 from lazyred.arrays import HOST, Array, Library, Memory
 from lazyred.runtime.cache import Memo
 from lazyred.runtime.executor import Compiler, Shape
-from lazyred_codegen.computation import Computation, Job, prepare
+from lazyred_codegen.computation import BRACKETS, Computation, Job, prepare
+from lazyred_codegen.reducers.bracket import TALLIES
 
 _computations: Memo[Computation] = Memo(512)
 
@@ -29,6 +30,7 @@ class Call(NamedTuple):
     """The length of the kept axis; for "listed", 1."""
     columns: int
     placement: Placement
+    pool: int = 0
 
     def output_shape(self, width: int) -> tuple[int, ...]:
         if self.job.method == "values":
@@ -38,6 +40,19 @@ class Call(NamedTuple):
         if self.job.method in ("Kmin", "Kmax"):
             return (*self.batch, self.rows, self.job.ranks, width)
         return (*self.batch, self.rows, width)
+
+
+def new_outputs(call: Call, computation: Computation) -> list[Memory]:
+    library, home, _ = call.placement
+    width = computation.program.width
+    if call.job.method not in BRACKETS:
+        shape = call.output_shape(width)
+        return [library.empty(shape, dtype, home) for dtype in computation.outputs]
+    groups = (*call.batch, call.rows if call.job.method == "bracket rows" else 1, width)
+    tallies = library.empty((*groups, len(TALLIES)), "int64", home)
+    pool = library.empty((*groups, call.pool), computation.outputs[1], home)
+    tallies.owner[...], pool.owner[...] = 0, inf
+    return [tallies, pool]
 
 
 def computation_of(job: Job) -> Computation:
@@ -65,11 +80,10 @@ def execute(call: Call, operands: Sequence[Any]) -> list[Array]:
         return [library.on_device(result, home) for result in results]
 
     computation = computation_of(call.job)
-    dimensions = call.output_shape(computation.program.width)
-    outputs = [library.empty(dimensions, dtype, home) for dtype in computation.outputs]
-    if prod(dimensions):
+    outputs = new_outputs(call, computation)
+    if prod(outputs[0].shape):
         inputs = [o if isinstance(o, int | float) else library.memory(o) for o in operands]
-        shape = Shape(call.batch, call.rows, call.columns, call.job.ranks)
+        shape = Shape(call.batch, call.rows, call.columns, call.job.ranks, call.pool)
         run = (
             _run_on_cpu if runs_on == HOST else _run_in_place if home != HOST else _run_by_transfer
         )
@@ -104,7 +118,7 @@ def _run_by_transfer(
     with executor.gpu:
         try:
             uploaded = [space.upload(o) if isinstance(o, Memory) else o for o in inputs]
-            addresses = [space.allocate(output.owner.nbytes) for output in outputs]
+            addresses = [space.room_for(output, is_filled=shape.pool > 0) for output in outputs]
             executor.run(computation, uploaded, shape, addresses, space)
             for address, output in zip(addresses, outputs, strict=True):
                 space.download(address, output)

@@ -55,6 +55,7 @@ class Shape(NamedTuple):
     rows: int
     columns: int
     ranks: int = 1
+    pool: int = 0
 
 
 class Launch(NamedTuple):

@@ -41,5 +41,11 @@ class TransferSpace(Space):
         strides = [prod(shape[axis + 1 :]) if n > 1 else 0 for axis, n in enumerate(shape)]
         return Memory(None, address, array.shape, strides)
 
+    def room_for(self, output: Memory, is_filled: bool) -> int:
+        address = self.allocate(output.owner.nbytes)
+        if is_filled:
+            driver.upload(address, output.address, output.owner.nbytes, self.stream)
+        return address
+
     def download(self, address: int, into: Memory) -> None:
         driver.download(into.address, address, into.owner.nbytes, self.stream)

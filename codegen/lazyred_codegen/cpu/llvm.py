@@ -298,8 +298,12 @@ class LlvmBuilder(Builder):
         dtype = pointer.dtype
         if dtype == "bool":
             self.store(pointer.view("uint8"), offset, value.to("uint8"), where)
+        elif offset.varying and where is not None:
+            # Few lanes are chosen as a rule, and a scatter costs as much for one as for all.
+            for lane, (place, element) in self._active_lanes(where, offset, value):
+                self.store(pointer, place + lane if pointer.per_lane else place, element, None)
         elif offset.varying:
-            mask = self.typed(self.conform(True if where is None else where, "bool", True))
+            mask = self.typed(self.conform(True, "bool", True))
             arguments = [self.typed(value), self._lane_addresses(pointer, offset), "i32 1", mask]
             scatter = f"llvm.masked.scatter.{self._suffix(dtype, True)}.v{self.lanes}p0"
             self.lines.append(self.external(scatter, "void", arguments))
@@ -308,6 +312,22 @@ class LlvmBuilder(Builder):
                 value = self.select(where, value, self.load(pointer, offset))
             address = f"ptr {self.advance(pointer, offset)}, align {ITEM_BYTES[dtype]}"
             self.lines.append(f"store {self.typed(value)}, {address}")
+
+    def _active_lanes(self, mask: Value, *values: Value) -> Iterator[tuple[Value, list[Value]]]:
+        """A loop over the lanes in which `mask` holds, with what each has of `values`."""
+        tables = [self.local_array(value.dtype, self.lanes) for value in values]
+        for table, value in zip(tables, values, strict=True):
+            table.across_lanes()[0] = value
+        mask = self.conform(mask, "bool", True)
+        bits = self.instruction(f"bitcast {self.typed(mask)} to i{self.lanes}")
+        left = self.variable_from(self.value(f"zext i{self.lanes} {bits} to i64", "int64", False))
+        for leave_if in self.repeat():
+            lanes = left.get()
+            leave_if(lanes.equals(0))
+            first = self.external("llvm.cttz.i64", "i64", [self.typed(lanes), "i1 true"])
+            lane = self.value(first, "int64", False)
+            yield lane, [table[lane] for table in tables]
+            left.set(lanes & (lanes - 1))
 
     def _as_one_vector(
         self, array: Pointer, terms: Sequence[tuple[Value, Value]]
@@ -345,8 +365,16 @@ class LlvmBuilder(Builder):
             else:
                 super().write_element(array, terms, value)
 
-    def fetch_and_increment(self, pointer: Pointer) -> Value:
-        return self.value(f"atomicrmw add ptr {pointer.text}, i64 1 monotonic", "int64", False)
+    def fetch_and_add(self, pointer: Pointer, offset: Value, amount: Value) -> Value:
+        if not amount.varying:
+            address = f"ptr {self.advance(pointer, offset)}"
+            text = f"atomicrmw add {address}, {self.typed(amount)} monotonic"
+            return self.value(text, "int64", False)
+        before = self.local_array("int64", self.lanes)
+        before.across_lanes()[0] = 0
+        for lane, parts in self._active_lanes(amount > 0, offset, amount):
+            before[lane] = self.fetch_and_add(pointer, *parts)
+        return before.across_lanes()[0]
 
     def load_shared(self, pointer: Pointer) -> Value:
         """A word that another thread may be writing."""

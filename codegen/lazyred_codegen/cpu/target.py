@@ -105,14 +105,16 @@ class CpuTarget:
             shared = arguments["state"] + number * arguments["state_bytes"]
             scratch = builder.value("ptrtoint ptr %scratch to i64", "int64", False)
             start = builder.pointer(builder.select(splits > 1, shared, scratch + room), "int8")
-            states = States(arguments, reducer, plan, start)
+            states = States(arguments, reducer, plan, task, start)
             with builder.when(~finishing):
                 CpuSkeleton(arguments, program, reducer, plan, task, states, workspace).emit()
             with builder.when(finishing | splits.equals(1)):
                 for row in builder.loop(0, task.rows.length):
                     for component in builder.loop(0, task.components.length):
-                        cell = states.merge(row, component, Span(builder.offset(0), states.parts))
-                        states.finish(task, row, component, cell)
+                        cell = states.merge(
+                            row, component, Span(builder.offset(0), splits * plan.states_per_row)
+                        )
+                        states.finish(row, component, cell)
         return Source(_module_text(builder), plan, arguments.widths, room)
 
     def values(
@@ -135,7 +137,9 @@ class CpuTarget:
 def _claimed(builder: LlvmBuilder, count: Value) -> Iterator[Value]:
     """Threads take tasks from one counter, so a slow core just takes fewer."""
     for leave_if in builder.repeat():
-        number = builder.fetch_and_increment(control(builder) + NEXT_TASK)
+        number = builder.fetch_and_add(
+            control(builder), builder.offset(NEXT_TASK), builder.offset(1)
+        )
         leave_if((number >= count) | (builder.load_shared(control(builder) + CANCELLED) > 0))
         yield number
 

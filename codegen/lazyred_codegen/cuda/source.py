@@ -178,6 +178,11 @@ class CudaBuilder(Builder):
         guard = "" if where is None else f"if ({where.text}) "
         self.write(f"{guard}{pointer.text}[{offset.text}] = {value.text};")
 
+    def fetch_and_add(self, pointer: Pointer, offset: Value, amount: Value) -> Value:
+        address = f"(unsigned long long*){self.advance(pointer, offset)}"
+        addition = f"atomicAdd({address}, (unsigned long long){amount.text})"
+        return self.value(f"{amount.text} ? {addition} : 0", "int64")
+
     @contextmanager
     def _braces(self, header: str) -> Iterator[None]:
         self.write(f"{header} {{")

@@ -11,7 +11,7 @@ from lazyred_codegen.kernel.arguments import Arguments, Signature
 from lazyred_codegen.kernel.listed import emit_values
 from lazyred_codegen.kernel.plan import Plan, SizeClass, Source, Tile, workspace_bytes
 from lazyred_codegen.kernel.program import Program
-from lazyred_codegen.kernel.tasks import Span, States, decode_task
+from lazyred_codegen.kernel.tasks import Span, States, Task, decode_task
 from lazyred_codegen.kernel.values import Value
 from lazyred_codegen.reducers.base import LONGEST_TILE, Reducer
 
@@ -118,7 +118,7 @@ class CudaTarget:
         for number in builder.loop(
             block, arguments["tasks"], builder.builtin("gridDim.x", "int64")
         ):
-            task, states = decode_task(arguments, number), _states(arguments, reducer, plan, number)
+            task, states = _task(arguments, reducer, plan, number)
             CudaSkeleton(arguments, program, reducer, plan, task, states, workspace).emit()
         entries = [
             _entry("reduce", plan.lanes, builder),
@@ -142,9 +142,10 @@ class CudaTarget:
         )
 
 
-def _states(arguments: Arguments, reducer: Reducer, plan: Plan, task: Value) -> States:
-    start = arguments.pointer("state", "uint8") + task * arguments["state_bytes"]
-    return States(arguments, reducer, plan, start)
+def _task(arguments: Arguments, reducer: Reducer, plan: Plan, number: Value) -> tuple[Task, States]:
+    task = decode_task(arguments, number)
+    start = arguments.pointer("state", "uint8") + number * arguments["state_bytes"]
+    return task, States(arguments, reducer, plan, task, start)
 
 
 def _items(builder: CudaBuilder, count: Value) -> Iterator[Value]:
@@ -158,7 +159,7 @@ def _finish(signature: Signature, reducer: Reducer, plan: Plan) -> CudaBuilder:
     builder = CudaBuilder()
     arguments = Arguments(builder, signature)
     step, fan = (Value(builder, name, "int64", False) for name in ("step", "fan"))
-    parts = _states(arguments, reducer, plan, builder.offset(0)).parts
+    parts = arguments["splits"] * plan.states_per_row
     sizes = [arguments["task_rows"], arguments["task_components"], (parts - 1) // (step * fan) + 1]
     count = arguments["tasks"] // arguments["splits"] * sizes[0] * sizes[1] * sizes[2]
     for item in _items(builder, count):
@@ -167,14 +168,14 @@ def _finish(signature: Signature, reducer: Reducer, plan: Plan) -> CudaBuilder:
             digits.append(rest % size)
             rest = rest // size
         (row, component, group), number = digits, rest * arguments["splits"]
-        task, states = decode_task(arguments, number), _states(arguments, reducer, plan, number)
+        task, states = _task(arguments, reducer, plan, number)
         with builder.when((row < task.rows.length) & (component < task.components.length)):
             first = group * step * fan
             cell = states.merge(
                 row, component, Span(first, builder.minimum(first + step * fan, parts)), step
             )
             with builder.when(sizes[2].equals(1)):
-                states.finish(task, row, component, cell)
+                states.finish(row, component, cell)
     return builder
 
 

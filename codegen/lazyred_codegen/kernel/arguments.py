@@ -36,6 +36,8 @@ class Schedule(NamedTuple):
     """The K of a ranking."""
     capacity: int = 1
     """Slots of a reducer whose state has a size that is chosen at run time."""
+    pool: int = 0
+    """The room that each group of a quantile has for its candidates."""
 
 
 class Signature(NamedTuple):

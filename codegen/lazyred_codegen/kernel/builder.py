@@ -178,6 +178,9 @@ class Builder(ABC):
         """`value` in every lane."""
         return value
 
+    def lane_numbers(self, dtype: str = "int64") -> Value:
+        return self.constant(0, dtype)
+
     def any(self, condition: Value) -> Value:
         """Whether `condition` holds in a lane of this thread."""
         return condition
@@ -238,6 +241,10 @@ class Builder(ABC):
 
     @abstractmethod
     def store(self, pointer: Pointer, offset: Value, value: Value, where: Value | None) -> None: ...
+
+    @abstractmethod
+    def fetch_and_add(self, pointer: Pointer, offset: Value, amount: Value) -> Value:
+        """Adds to an int64 atomically, and returns what it held; anything if `amount` is 0."""
 
     @abstractmethod
     def emit_loop(

@@ -50,6 +50,11 @@ class Plan(NamedTuple):
     """The room of one row term and of one column term, for a chunk of a contraction."""
     staged_output_elements: tuple[int, int] = (0, 0)
 
+    @property
+    def states_per_row(self) -> int:
+        """In each task: one for each lane that shares the row."""
+        return self.state_lanes if self.size_class is SizeClass.LONG_ROWS else 1
+
 
 def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple

@@ -98,7 +98,12 @@ class Skeleton(ABC):
         if plan.size_class is SizeClass.LONG_ROWS:
             self.evaluator.hoist(program.narrow_terms.of_rows, Place(self.task.rows.first))
             self.reduce_long_row(self.task.rows.first)
-            return
+        else:
+            self._reduce_blocks()
+        self._for_each_cell(self.reducer.seal)
+
+    def _reduce_blocks(self) -> None:
+        program, plan = self.program, self.plan
         for term in program.narrow_terms.of_columns:
             self._column_terms[term] = self.allot(term, term.width * plan.block_columns)
         pairs = plan.block_rows * plan.block_columns
@@ -114,7 +119,6 @@ class Skeleton(ABC):
             with self._passing_room():
                 (self.reduce_wide if program.has_wide_output else self._reduce_narrow)(block)
             self.end_phase()
-        self._for_each_cell(self.reducer.seal)
 
     def allot(self, node: Node, elements: int) -> Pointer:
         buffer = (self._workspace + self._allotted).view(node.dtype)

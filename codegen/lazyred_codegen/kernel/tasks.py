@@ -1,13 +1,14 @@
 """A task in the kernel: which pairs it covers, where its state is, and how it is finished."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.kernel.arguments import Arguments
 from lazyred_codegen.kernel.plan import Plan, SizeClass
 from lazyred_codegen.kernel.values import Operand, Pointer, Value
-from lazyred_codegen.reducers.base import Cell, Reducer
+from lazyred_codegen.reducers.base import Cell, Owner, Reducer
 
 
 class Span(NamedTuple):
@@ -57,7 +58,10 @@ def decode_task(arguments: Arguments, number: Value) -> Task:
 class States:
     """The states of consecutive tasks: [task][group of rows][component][field][slot][row]."""
 
-    def __init__(self, arguments: Arguments, reducer: Reducer, plan: Plan, start: Pointer) -> None:
+    def __init__(
+        self, arguments: Arguments, reducer: Reducer, plan: Plan, task: Task, start: Pointer
+    ) -> None:
+        self._task = task
         self._arguments = arguments
         self._reducer = reducer
         self._plan = plan
@@ -76,15 +80,18 @@ class States:
             (start + offset).view(field.dtype)
             for field, offset in zip(self._reducer.fields, offsets, strict=False)
         ]
-        if per_lane and arguments.builder.lanes > 1:
-            return Cell(arguments, tuple(field.across_lanes() for field in fields), lanes)
-        return Cell(arguments, tuple(field + row % lanes for field in fields), lanes)
+        per_lane = per_lane and arguments.builder.lanes > 1
+        fields = [field.across_lanes() if per_lane else field + row % lanes for field in fields]
+        return Cell(arguments, tuple(fields), lanes, partial(self._owner, row, component, per_lane))
 
-    @property
-    def parts(self) -> Value:
-        """How many states a row has: one for each split, and for each lane that shared it."""
-        along_columns = self._plan.size_class is SizeClass.LONG_ROWS
-        return self._arguments["splits"] * (self._plan.state_lanes if along_columns else 1)
+    def _owner(self, row: Value, component: Operand, per_lane: bool) -> Owner:
+        builder, (batch, rows, components, _) = row.builder, self._task
+        if self._plan.size_class is SizeClass.LONG_ROWS:
+            row = builder.offset(0)
+        elif per_lane:
+            row = row + builder.lane_numbers()
+        exists = (row < rows.length) & (components.length > component)
+        return Owner(batch, rows.at(row), components.at(component), exists)
 
     def part(self, row: Value, component: Value, part: Value) -> Cell:
         if self._plan.size_class is SizeClass.LONG_ROWS:
@@ -99,15 +106,14 @@ class States:
             self._reducer.merge(cell, (self.part(row, component, part) for part in others))
         return cell
 
-    def finish(self, task: Task, row: Value, component: Value, cell: Cell) -> None:
+    def finish(self, row: Value, component: Value, cell: Cell) -> None:
         """Writes the outputs, each of shape (batch, rows, count, width)."""
-        arguments = self._arguments
+        arguments, task = self._arguments, self._task
         first_rank = (task.batch * arguments["rows"] + task.rows.first + row) * arguments["ranks"]
 
         def write(output: int, rank: Operand, value: Value) -> None:
             array = arguments.pointer(f"output{output}", self._reducer.outputs[output])
-            array[(first_rank + rank) * arguments["width"] + task.components.first + component] = (
-                value
-            )
+            line = (first_rank + rank) * arguments["width"]
+            array[line + task.components.first + component] = value
 
         self._reducer.finish(cell, write)

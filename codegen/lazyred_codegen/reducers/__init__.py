@@ -1,8 +1,9 @@
 """Reducers: start, update, merge and finish, each written once for every target."""
 
 from lazyred_codegen.reducers.base import Reducer
+from lazyred_codegen.reducers.bracket import Bracket
 from lazyred_codegen.reducers.extremum import Extremum
 from lazyred_codegen.reducers.ranking import ranking
 from lazyred_codegen.reducers.sums import LogSumExp, Product, Sum
 
-__all__ = ["Extremum", "LogSumExp", "Product", "Reducer", "Sum", "ranking"]
+__all__ = ["Bracket", "Extremum", "LogSumExp", "Product", "Reducer", "Sum", "ranking"]

@@ -30,6 +30,16 @@ class Field(NamedTuple):
     """Whether there are `slots` for each unit of the schedule's capacity."""
 
 
+class Owner(NamedTuple):
+    """Whose state a cell is."""
+
+    batch: Value
+    row: Value
+    component: Value
+    exists: Value
+    """False where a tile overhangs, and repeats the last row or component."""
+
+
 @dataclass(frozen=True)
 class Cell:
     """The state of one row (or of one row in each lane) and one component, in memory."""
@@ -37,6 +47,7 @@ class Cell:
     arguments: Arguments
     fields: tuple[Pointer, ...]
     stride: int
+    owner: Callable[[], Owner]
 
     def __getitem__(self, field_and_slot: tuple[int, Operand]) -> Value:
         field, slot = field_and_slot
@@ -123,7 +134,7 @@ class ScalarReducer(Reducer):
     def combine(self, a: Sequence[Value], b: Sequence[Value]) -> Sequence[Value]: ...
 
     def load(self, cell: Cell) -> list[Value]:
-        return [cell[field, 0] for field in range(len(self.fields))]
+        return [cell[field, 0] for field in range(len(self.identity))]
 
     def save(self, cell: Cell, state: Iterable[Operand]) -> None:
         for field, value in enumerate(state):

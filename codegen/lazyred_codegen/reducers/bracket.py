@@ -1,0 +1,114 @@
+"""One pass of a quantile: counts the values around two pivots, and keeps those between them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from lazyred_codegen.kernel.values import Value
+from lazyred_codegen.reducers.base import (
+    LONGEST_TILE,
+    Cell,
+    Field,
+    ScalarReducer,
+    Update,
+    Write,
+    either,
+)
+
+TALLIES = BELOW, AT_LOW, AT_HIGH, NANS, BETWEEN = range(5)
+_PENDING, _HELD = BETWEEN, BETWEEN + 1
+_HELD_SLOTS = 32
+
+
+@dataclass(frozen=True)
+class Bracket(ScalarReducer):
+    """Of a value, a low pivot and a high one, in groups: each row, or all of a batch entry.
+
+    The outputs belong to groups, and are added to: tallies of shape (groups, 5), which start at 0,
+    and a pool of shape (groups, the schedule's pool). A value that does not fit is only counted.
+    A state holds a few values back, so that it claims room in the pool for many at once. Their
+    order there varies from run to run, which a selection cannot see.
+    """
+
+    per_row: bool
+    widest_unrolled = 1
+    tests_tiles = True
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return (*[Field("int64")] * _PENDING, Field("int32"), Field(self.dtype, _HELD_SLOTS))
+
+    @property
+    def registers(self) -> int:
+        return len(TALLIES)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return "int64", self.dtype
+
+    @property
+    def identity(self) -> Sequence[float]:
+        return (0,) * len(TALLIES)
+
+    def combine(self, a: Sequence[Value], b: Sequence[Value]) -> Sequence[Value]:
+        return [ours + theirs for ours, theirs in zip(a, b, strict=True)]
+
+    def _group(self, cell: Cell) -> Value:
+        owner, arguments = cell.owner(), cell.arguments
+        line = owner.batch * arguments["rows"] + owner.row if self.per_row else owner.batch
+        return line * arguments["width"] + owner.component
+
+    def _flush(self, cell: Cell, pending: Value) -> None:
+        arguments, builder = cell.arguments, pending.builder
+        group, size = self._group(cell), arguments["pool"]
+        count = builder.select(cell.owner().exists, pending, 0)
+        tallies, pool = (
+            arguments.pointer("output0", "int64"),
+            arguments.pointer("output1", self.dtype),
+        )
+        first = builder.fetch_and_add(tallies, group * len(TALLIES) + BETWEEN, count.to("int64"))
+        fitting = builder.maximum(builder.minimum(size - first, count), 0).to("int32")
+        for slot in builder.loop(0, _HELD_SLOTS):
+            fits = slot.to("int32") < fitting
+            with builder.when(fits):
+                pool.store(group * size + first + slot, cell[_HELD, slot], fits)
+
+    @contextmanager
+    def running(self, cell: Cell, first_column: Value) -> Iterator[Update]:
+        builder = first_column.builder
+        pending = builder.variable_from(cell[_PENDING, 0])
+        counts = [builder.variable(0, "int32", pending.varying) for _ in range(_PENDING)]
+
+        def count(tally: int, condition: Value) -> None:
+            before = counts[tally].get()
+            counts[tally].set(builder.select(condition, before + 1, before))
+
+        def update(columns: Sequence[Sequence[Value]], _: Value) -> None:
+            near = [~(value < low) & ~(value > high) for value, low, high in columns]
+            for value, low, _high in columns:
+                count(BELOW, value < low)
+            with builder.when(either(iter(near))):
+                for is_near, (value, low, high) in zip(near, columns, strict=True):
+                    with builder.when(is_near):
+                        count(AT_LOW, value.equals(low))
+                        count(AT_HIGH, value.equals(high) & (low < high))
+                        count(NANS, value.is_nan())
+                        inside, slot = (low < value) & (value < high), pending.get()
+                        cell.store(_HELD, slot, value, inside)
+                        pending.set(builder.select(inside, slot + 1, slot))
+                with builder.when(pending.get() > _HELD_SLOTS - LONGEST_TILE):
+                    self._flush(cell, pending.get())
+                    pending.set(0)
+
+        yield update
+        before = self.load(cell)
+        totals = self.combine(before[:_PENDING], [variable.get() for variable in counts])
+        self.save(cell, [*totals, pending.get()])
+
+    def seal(self, cell: Cell) -> None:
+        self._flush(cell, cell[_PENDING, 0])
+
+    def finish(self, cell: Cell, write: Write) -> None:
+        builder, tallies = cell.arguments.builder, cell.arguments.pointer("output0", "int64")
+        for tally in range(_PENDING):
+            builder.fetch_and_add(tallies, self._group(cell) * len(TALLIES) + tally, cell[tally, 0])

@@ -1,0 +1,196 @@
+"""Quantiles, and the sums that they trim."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import inf, nan
+from typing import Any
+
+import numpy as np
+
+from lazyred.algorithms import totals
+from lazyred.algorithms.order_statistics import order_statistics
+from lazyred.algorithms.selection import flat_index, values_at
+from lazyred.arrays import Array, library_of
+from lazyred.engine import Engine
+from lazyred.notation.operands import Frame
+from lazyred_codegen.formula import functions
+from lazyred_codegen.formula.graph import PAIR, Node, where
+
+_NEIGHBOURS = {
+    "linear": (np.floor, np.ceil),
+    "lower": (np.floor, np.floor),
+    "higher": (np.ceil, np.ceil),
+    "midpoint": (np.floor, np.ceil),
+    "nearest": (np.rint, np.rint),
+}
+
+
+def checked_fractions(q: Any, interpolation: str = "linear") -> Array:
+    """`q` as a NumPy array of no or one dimension."""
+    if interpolation not in _NEIGHBOURS:
+        raise ValueError(
+            f"interpolation must be one of {', '.join(_NEIGHBOURS)}, not {interpolation!r}"
+        )
+    library = library_of(q)
+    fractions = np.asarray(q if library is None else q.tolist())
+    if fractions.dtype.kind not in "fiu":
+        raise TypeError(f"q must be a number or a list of numbers, not {q!r:.80}")
+    if fractions.ndim > 1 or not fractions.size:
+        raise ValueError(f"q must be a number or a list of numbers, not of shape {fractions.shape}")
+    if not ((fractions >= 0) & (fractions <= 1)).all():
+        raise ValueError(f"q must be from 0 to 1, not {fractions}")
+    return fractions.astype("float64")
+
+
+def _upload(engine: Engine, *arrays: Array) -> list[Array]:
+    return [engine.library.on_device(np.array(array), engine.placement.home) for array in arrays]
+
+
+def _neighbours(
+    engine: Engine,
+    formula: Node,
+    frame: Frame,
+    axis: int,
+    fractions: Array,
+    interpolation: str,
+    skip_nan: bool,
+) -> list[Array]:
+    """The two values around each quantile, their ranks, and the last rank that counts.
+
+    Each has the shape (*batch, kept, width, quantiles, 2), but that the last has 1 for those two.
+    """
+    count = totals.term_count(frame, axis)
+
+    def last_rank(nans: Array) -> Array:
+        return np.maximum(count - 1 - nans * skip_nan, 0)[..., None, None]
+
+    def ranks(_: slice, nans: Array) -> Array:
+        places = last_rank(nans)[..., 0] * fractions
+        wanted = np.stack([rounded(places) for rounded in _NEIGHBOURS[interpolation]], -1)
+        is_spoilt = (nans > 0)[..., None, None] & (not skip_nan)
+        return np.where(is_spoilt, count - 1, wanted.astype("int64"))
+
+    values, nans = order_statistics(engine, formula, frame, axis, ranks, len(fractions))
+    return _upload(engine, values, ranks(slice(None), nans), last_rank(nans))
+
+
+def _locate(
+    engine: Engine, formula: Node, frame: Frame, axis: int, values: Array, ranks: Array
+) -> Array:
+    """Where a stable sort would have found these values, all of shape (*batch, kept, width)."""
+    value = totals.as_formula(engine, values[..., 0, :] if axis == PAIR else values, axis)
+    is_before = (formula < value) | (value.is_nan() & ~formula.is_nan())
+    before = totals.fold(engine, is_before.to("int64"), frame, axis).reshape(ranks.shape)
+    among_equals = engine.library.to_numpy(ranks - before)[..., None, None]
+    is_equal = formula.equals(value) | (value.is_nan() & formula.is_nan())
+    places = where(is_equal, flat_index(frame, axis).to("float64"), inf)
+    found, _ = order_statistics(
+        engine, places, frame, axis, lambda rows, _: among_equals[..., rows, :, :, :], 1
+    )
+    return _upload(engine, found[..., 0, 0].astype("int64"))[0]
+
+
+def _search(
+    engine: Engine,
+    axis: int,
+    settings: tuple[Array, str, bool],
+    with_places: bool,
+    formula: Node,
+    frame: Frame,
+) -> Sequence[Array]:
+    values, ranks, last = _neighbours(engine, formula, frame, axis, *settings)
+    if not with_places:
+        return values, ranks, last
+    values_of, ranks_of = (a.reshape(*a.shape[:-2], a.shape[-2] * 2) for a in (values, ranks))
+    places = [
+        _locate(engine, formula, frame, axis, values_of[..., n], ranks_of[..., n])
+        for n in range(values_of.shape[-1])
+    ]
+    return values, ranks, last, engine.library.module.stack(places, -2)
+
+
+def _interpolated(engine: Engine, neighbours: Array, share: Array) -> Array:
+    """In float64. From the nearer end, so that each end is met exactly."""
+    module, wide = engine.library.module, engine.library.cast(neighbours, "float64")
+    low, high = wide[..., 0], wide[..., 1]
+    with np.errstate(all="ignore"):
+        is_plain = module.isfinite(high - low)
+        gap = module.where(is_plain, high - low, 0)
+        plain = module.where(share < 0.5, low + gap * share, high - gap * (1 - share))
+        weighted = module.where(low == high, low, low * (1 - share) + high * share)
+        return module.where(is_plain, plain, weighted)
+
+
+def quantile(
+    engine: Engine,
+    formula: Node,
+    frame: Frame,
+    axis: int,
+    q: Any,
+    interpolation: str,
+    skip_nan: bool,
+) -> Array:
+    """Several quantiles lie along a new first axis."""
+    library, fractions = engine.library, checked_fractions(q, interpolation)
+    is_tracked = engine.is_tracked([formula])
+    settings = (fractions.reshape(-1), interpolation, skip_nan)
+    search = partial(_search, engine, axis, settings, is_tracked)
+    neighbours, ranks, last, *places = engine.opaque(search, formula, frame)
+    if is_tracked:
+        again = values_at(engine, formula, frame, axis, places[0])
+        neighbours = again.swapaxes(-1, -2).reshape(neighbours.shape)
+    # A tensor of q is used as it came, for its own gradient.
+    given = library.on_device(q if library_of(q) is library else fractions, engine.placement.home)
+    share = library.cast(last[..., 0], "float64") * library.cast(given, "float64").reshape(-1)
+    share = share - library.cast(ranks[..., 0], "float64")
+    if interpolation != "linear":
+        share = library.module.full_like(share, 0.5 if interpolation == "midpoint" else 0)
+    result = library.cast(_interpolated(engine, neighbours, share), formula.dtype)
+    result = library.module.moveaxis(result[..., 0, :, :] if axis == PAIR else result, -1, 0)
+    return result if fractions.ndim else result[0]
+
+
+def _kept(
+    engine: Engine, by: Node, frame: Frame, axis: int, q: float, inclusive: bool
+) -> tuple[Node, Array]:
+    """The mask of what lies below the quantile, and where that quantile is NaN."""
+    module = engine.library.module
+    search = partial(_search, engine, axis, (np.array([q]), "linear", False), False)
+    neighbours, ranks, last = engine.opaque(search, by, frame)
+    share = engine.library.cast(last[..., 0], "float64") * q - engine.library.cast(
+        ranks[..., 0], "float64"
+    )
+    threshold = _interpolated(engine, neighbours, share)[..., 0]
+    # No value lies between the neighbours, so one of them cuts as the unrounded threshold does.
+    low, high = neighbours[..., 0, 0], neighbours[..., 0, 1]
+    cut = module.where(threshold >= high if inclusive else threshold > low, high, low)
+    cut = cut[..., 0, :] if axis == PAIR else cut
+    bound = totals.as_formula(engine, cut, axis)
+    return by <= bound if inclusive else by < bound, module.isnan(cut)
+
+
+def trimmed(
+    engine: Engine,
+    formula: Node,
+    frame: Frame,
+    axis: int,
+    q: float,
+    by: Node,
+    weight: Node | None,
+    inclusive: bool,
+    average: bool,
+) -> Array:
+    """The threshold is a constant, and the same mask is part of the gradient's formula."""
+    module = engine.library.module
+    terms = [formula if weight is None else formula * weight]
+    if average:
+        terms.append(functions.ones_like(by) if weight is None else weight)
+    is_undefined = None
+    if q < 1:
+        is_kept, is_undefined = _kept(engine, by, frame, axis, q, inclusive)
+        terms = [where(is_kept, term, 0) for term in terms]
+    result, *weights = totals.sums(engine, terms, frame, axis)
+    if average:
+        is_empty = weights[0] == 0
+        result = module.where(is_empty, nan, result / module.where(is_empty, 1, weights[0]))
+    return result if is_undefined is None else module.where(is_undefined, nan, result)

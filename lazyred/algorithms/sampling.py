@@ -1,0 +1,63 @@
+"""The sample from which a quantile's pivots are taken. It decides the speed, never the answer."""
+
+import math
+from typing import NamedTuple
+
+from lazyred.arrays import Array
+from lazyred.engine import Engine
+from lazyred.notation.operands import Frame, number_leaf
+from lazyred_codegen.formula.graph import COLUMN, ROW, Node, elementwise, index
+from lazyred_codegen.formula.structure import concat
+
+_LARGEST_SAMPLE = 1 << 22
+_ODDS_OF_A_MISS = 1e-4
+
+
+class Design(NamedTuple):
+    sample: int
+    """Its size, or 0 if all values are kept instead."""
+    margin: float
+    """How far the pivots stand from the estimated rank, in the sample."""
+    room: int
+    """For the values of one group."""
+
+
+def design(count: int, groups: int, questions: int, always_kept: int, most_room: int) -> Design:
+    """Balances the sample against what falls between the pivots."""
+    sample = min(_LARGEST_SAMPLE, math.ceil(count ** (2 / 3)), max(1, most_room))
+    # By Hoeffding's inequality, for all groups together.
+    margin = 1 + math.sqrt(sample / 2 * math.log(2 * max(1, groups) / _ODDS_OF_A_MISS))
+    expected = 2 * margin * count / sample
+    room = math.ceil(expected * (1 + 6 / math.sqrt(2 * margin)))
+    if (count <= always_kept or questions * room + sample >= count) and count <= most_room:
+        return Design(0, 0, count)
+    return Design(sample, margin, max(1, min(room, most_room)))
+
+
+def _positions(count: int, size: int) -> Node:
+    """One place at random in each of `size` equal stretches of range(count), as a float."""
+    bits = index(COLUMN)
+    for multiplier, shift in ((2654435761, 15), (2246822519, 13), (3266489917, 16)):
+        bits = (bits * multiplier) & 0x7FFFFFFF
+        bits = elementwise("xor", bits, elementwise("shift_right", bits, shift))
+    jittered = index(COLUMN).to("float64") + bits.to("float64") * 2.0**-31
+    return elementwise("floor", jittered * number_leaf(count / size))
+
+
+def _within(position: Node, length: int) -> Node:
+    below_end = elementwise("lesser", position.to("int64"), number_leaf(length - 1))
+    return elementwise("greater", below_end, 0)
+
+
+def some_indices(engine: Engine, count: int, size: int) -> Array:
+    return engine.values(_within(_positions(count, size), count), Frame((), 1, size))[0, :, 0]
+
+
+def some_pairs(engine: Engine, formula: Node, frame: Frame, size: int) -> Array:
+    """Values, of shape (*batch, size, width)."""
+    rows, columns = frame.length(ROW), frame.length(COLUMN)
+    position, length = _positions(rows * columns, size), number_leaf(float(columns))
+    i = elementwise("floor", position / length)
+    pairs = concat([_within(i, rows), _within(position - i * length, columns)])
+    indices = engine.values(pairs, Frame((), 1, size))[0]
+    return engine.listed(formula, frame, indices[:, 0], indices[:, 1])

@@ -1,0 +1,121 @@
+"""A LazyTensor's quantiles, and its sums below a quantile."""
+
+from functools import partial
+from typing import Any
+
+from lazyred.algorithms import quantiles, totals
+from lazyred.notation.formula import common_frame
+from lazyred.notation.operands import Frame
+from lazyred.notation.reductions import Axis, Reductions
+
+
+class Quantiles(Reductions):
+    __slots__ = ()
+
+    def _nonempty_axis(self, axis: Axis, frame: Frame) -> int:
+        reduced = self._axis(axis, frame)
+        if not totals.term_count(frame, reduced):
+            shape = frame.shape(self.ndim)
+            raise ValueError(f"a quantile of no values: axis {axis} of shape {shape} is empty")
+        return reduced
+
+    def _quantile(
+        self, q: Any, axis: Axis, interpolation: str, skip_nan: bool, options: dict[str, Any]
+    ) -> Any:
+        quantiles.checked_fractions(q, interpolation)
+        self._nonempty_axis(axis, self._frame)
+        settings = {"q": q, "interpolation": interpolation, "skip_nan": skip_nan}
+        return self._reduce(quantiles.quantile, axis, options, floating=True, **settings)
+
+    def quantile(
+        self,
+        q: Any,
+        axis: Axis = None,
+        dim: Axis = None,
+        *,
+        interpolation: str = "linear",
+        **options: Any,
+    ) -> Any:
+        """As `torch.quantile`. Several `q` give results along a new first axis. NaN propagates."""
+        return self._quantile(q, dim if axis is None else axis, interpolation, False, options)
+
+    def nanquantile(
+        self,
+        q: Any,
+        axis: Axis = None,
+        dim: Axis = None,
+        *,
+        interpolation: str = "linear",
+        **options: Any,
+    ) -> Any:
+        """The quantile of the values that are not NaN."""
+        return self._quantile(q, dim if axis is None else axis, interpolation, True, options)
+
+    def median(self, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
+        """The 0.5-quantile: of an even number of values, the mean of the middle two."""
+        return self.quantile(0.5, axis, dim, **options)
+
+    def _trimmed(
+        self,
+        q: Any,
+        axis: Axis,
+        by: Any,
+        weight: Any,
+        inclusive: bool,
+        average: bool,
+        options: dict[str, Any],
+    ) -> Any:
+        fraction = quantiles.checked_fractions(q)
+        if fraction.ndim:
+            raise ValueError(f"trimming takes one q, not {fraction}")
+        weights = [] if weight is None else [self._lift(weight)]
+        (formula, *weight_nodes), _, dtype = self._data(*weights, floating=True)
+        by = self if by is None else self._lift(by)
+        ranked = self._of(by._node, by._frame, by._dtype)
+        frame = common_frame([self, *weights, ranked])
+        procedure = partial(
+            quantiles.trimmed,
+            formula=formula,
+            frame=frame,
+            axis=self._nonempty_axis(axis, frame),
+            q=float(fraction),
+            by=ranked._data(floating=True)[0][0],
+            weight=weight_nodes[0] if weights else None,
+            inclusive=bool(inclusive),
+            average=average,
+        )
+        return self._result(procedure, frame, dtype, options)
+
+    def trimmed_sum(
+        self,
+        q: Any,
+        axis: Axis = None,
+        dim: Axis = None,
+        *,
+        by: Any = None,
+        weight: Any = None,
+        inclusive: bool = False,
+        **options: Any,
+    ) -> Any:
+        """The sum of weight * F where `by`, or else F, is below its q-quantile.
+
+        `inclusive` also keeps what equals the quantile, and q=1 keeps all. Without it, constant
+        data keeps nothing: the sum is 0. The quantile ignores `weight`, and has no gradient.
+        """
+        return self._trimmed(
+            q, dim if axis is None else axis, by, weight, inclusive, False, options
+        )
+
+    def trimmed_mean(
+        self,
+        q: Any,
+        axis: Axis = None,
+        dim: Axis = None,
+        *,
+        by: Any = None,
+        weight: Any = None,
+        inclusive: bool = False,
+        **options: Any,
+    ) -> Any:
+        """`trimmed_sum` over the sum of the kept weights. If none is kept, NaN with gradient 0."""
+        return self._trimmed(q, dim if axis is None else axis, by, weight, inclusive, True, options)
