@@ -5,6 +5,7 @@ from lazyred.complex_tensor import ComplexLazyTensor
 from lazyred.reduction import Reduction
 from lazyred.runtime.cache import cache_info, clear_cache
 from lazyred.runtime.threads import get_num_threads, set_num_threads
+from lazyred.solvers import ConvergenceWarning
 from lazyred.symbolic import from_sympy
 from lazyred.tensor import LazyTensor, Pm, Vi, Vij, Vj, cdist, where
 
@@ -12,6 +13,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ComplexLazyTensor",
+    "ConvergenceWarning",
     "LazyTensor",
     "Pm",
     "Reduction",

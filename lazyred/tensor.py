@@ -16,10 +16,11 @@ from lazyred.notation.matrix import Matrix
 from lazyred.notation.operands import ComplexOperandError
 from lazyred.notation.printing import Printing
 from lazyred.notation.quantiles import Quantiles
+from lazyred.notation.solving import Solving
 from lazyred.notation.tensors import Tensors
 
 
-class LazyTensor(ComplexParts, Matrix, Quantiles, Tensors, Calculus, Printing, Interop):
+class LazyTensor(ComplexParts, Matrix, Quantiles, Solving, Tensors, Calculus, Printing, Interop):
     """A formula over all pairs (i, j), whose values are computed only inside a reduction.
 
     `x` is held by reference. By its shape it is

@@ -1,0 +1,123 @@
+"""A formula as the matrix of a linear system."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from lazyred.arrays import Array, library_of
+from lazyred.notation.calculus import leaves_of
+from lazyred.notation.formula import Formula, common_frame
+from lazyred.notation.operands import array_leaf
+from lazyred.notation.reductions import Reductions
+from lazyred.solvers import Stopping
+from lazyred.solvers.formulas import solve_formula
+from lazyred_codegen.formula import graph
+from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node
+
+
+def _variable(formula: Any, name: str) -> Node:
+    leaf = leaves_of(formula, name)[0]
+    # A variable of length 1 cannot be told from a parameter.
+    if leaf.op != "array" or leaf.axes == PAIR:
+        raise ValueError(f"{name} needs a variable of i or of j, not one of shape {formula.shape}")
+    return leaf
+
+
+class Solving(Reductions):
+    __slots__ = ()
+
+    def _right_hand_side(self, b: Any) -> tuple[Array, Formula, int]:
+        """As an array and as a variable, with the axis that the matrix sums over."""
+        if isinstance(b, Formula):
+            leaf = _variable(b, "solve's b")
+            array = leaf.detail.source.value
+            array = array[..., 0, :] if leaf.detail.roles[0] else array[..., 0, :, :]
+            return array, b, ROW if leaf.axes == COLUMN else COLUMN
+        if library_of(b) is None or not b.ndim:
+            raise TypeError(
+                "solve takes for b an array of shape (M,) or (..., M, C), or a variable made by "
+                f"Vi or Vj; not {b!r:.80}"
+            )
+        return b, self._lift(b[:, None, None] if b.ndim == 1 else b[..., None, :]), COLUMN
+
+    def solve(
+        self,
+        b: Any,
+        var: Any = None,
+        call: bool = True,
+        alpha: Any = 1e-10,
+        eps: float = 1e-6,
+        *,
+        rtol: float = 0.0,
+        maxiter: int | None = None,
+        preconditioner: Callable[[Array], Array] | str | None = None,
+        **options: Any,
+    ) -> Any:
+        """The `a` with (K + alpha I) a = b, for a symmetric, positive definite formula K.
+
+        `b` is an array of shape (M,) or (..., M, C), or a Vi or Vj variable. With `var`, a variable
+        whose values are ignored, the formula is linear in it and its sum stands for K a. `alpha` is
+        a number, or an array that broadcasts to `b`.
+
+        Conjugate gradients run until the residual's root mean square is within `eps`, or within
+        `rtol` times b's. If `maxiter` steps do not get there, a `ConvergenceWarning` says how far
+        they got. A `preconditioner` is "jacobi", or a function that approximates this solve.
+        """
+        stopping = Stopping(float(eps), float(rtol), maxiter)
+        is_jacobi = isinstance(preconditioner, str) and preconditioner == "jacobi"
+        if not (preconditioner is None or is_jacobi or callable(preconditioner)):
+            raise ValueError(
+                f'a preconditioner is a function or "jacobi", not {preconditioner!r:.80}'
+            )
+        array, variable, axis = self._right_hand_side(b)
+        length, width = array.shape[-2:] if array.ndim > 1 else (len(array), 1)
+        shapes = f"a formula of shape {self.shape} for b of shape {tuple(array.shape)}"
+        if not {self.ni, self.nj} <= {None, length}:
+            raise ValueError(f"cannot solve {shapes}: the formula must be {length} by {length}")
+        if self.ndim != width and (self.ndim != 1 or var is not None):
+            raise ValueError(f"cannot solve {shapes}: their widths are {self.ndim} and {width}")
+        frame = common_frame([self, variable]).resized(ROW, length).resized(COLUMN, length)
+        (node, _), _, dtype = self._data(variable, floating=True)
+
+        # The unknown is a leaf of the solution's dtype. Its array is replaced at each step.
+        template = variable._node.detail.source.value
+        if var is None:
+            unknown = array_leaf(template, node.dtype, (axis, 0))
+            matrix, terms = node, node * unknown
+        elif is_jacobi:
+            raise ValueError('with var=, "jacobi" has no diagonal to read: pass a function')
+        else:
+            matrix, (terms, unknown) = None, _with_unknown(node, _variable(var, "solve's var"))
+            if unknown.width != width:
+                raise ValueError(f"cannot solve {shapes}: var has width {unknown.width}")
+        procedure = partial(
+            solve_formula,
+            terms=terms,
+            unknown=unknown,
+            matrix=matrix,
+            frame=frame,
+            axis=axis,
+            b=array,
+            alpha=alpha,
+            stopping=stopping,
+            preconditioner=preconditioner,
+        )
+        return self._result(procedure, frame, dtype, {**options, "call": call})
+
+
+def _with_unknown(formula: Node, variable: Node) -> tuple[Node, Node]:
+    """The formula with the variable stored in the formula's own dtype, and that new leaf."""
+    unknown = array_leaf(variable.detail.source.value, formula.dtype, variable.detail.roles)
+
+    def replaced(node: Node) -> Node:
+        if node.op != "array" or node.detail.source is not variable.detail.source:
+            return node
+        read = unknown.detail._replace(roles=node.detail.roles)
+        return graph.array(read, node.width, unknown.dtype).to(node.dtype)
+
+    (terms,) = graph.transform([formula], replaced)
+    if terms is formula:
+        raise ValueError("solve's var is not a variable of this formula")
+    return terms, unknown

@@ -1,0 +1,70 @@
+"""The linear system that a formula stands for."""
+
+from collections.abc import Callable
+from typing import Any
+
+from lazyred.algorithms import totals
+from lazyred.arrays import Array
+from lazyred.engine import Engine
+from lazyred.notation.operands import Frame, Operand
+from lazyred.solvers.convergence import Stopping
+from lazyred.solvers.symmetric import solve
+from lazyred_codegen.formula.graph import ROW, Node, elementwise
+from lazyred_codegen.formula.listing import from_listing, to_listing
+
+
+def solve_formula(
+    engine: Engine,
+    terms: Node,
+    unknown: Node,
+    matrix: Node | None,
+    frame: Frame,
+    axis: int,
+    b: Array,
+    alpha: Any,
+    stopping: Stopping,
+    preconditioner: Callable[[Array], Array] | str | None,
+) -> Array:
+    """The values of the leaf `unknown` for which `terms`, summed over `axis`, add up to `b`.
+
+    If the terms are the unknown times a formula, that is `matrix`. A `b` of shape (M,) is a column.
+    """
+    library, is_flat = engine.library, b.ndim == 1
+    listing, sources = to_listing([terms])
+    slot = sources.index(unknown.detail.source)
+
+    def product(vectors: Array, *values: Any) -> Array:
+        table = [Operand(v, source.roams) for v, source in zip(values, sources, strict=True)]
+        is_first = unknown.detail.roles[0]
+        table[slot] = Operand(vectors[..., None, :] if is_first else vectors[..., None, :, :])
+        return totals.fold(engine, from_listing(listing, table)[0], frame, axis)
+
+    diagonal = None
+    if isinstance(preconditioner, str) and matrix is not None:
+        indices = library.arange(frame.length(ROW), engine.placement.home)
+        diagonal = engine.listed(elementwise("detach", matrix), frame, indices, indices)
+    precondition = preconditioner if callable(preconditioner) else None
+    if is_flat:
+        b, alpha = b[:, None], alpha[..., None] if getattr(alpha, "ndim", 0) else alpha
+        precondition = precondition and _on_column(precondition)
+    b = library.cast(library.plain(b), unknown.dtype)
+    b = library.module.broadcast_to(b, (*frame.batch, *b.shape[-2:]))
+    values = [None if n == slot else source.value for n, source in enumerate(sources)]
+    if engine.launches:
+        solution = solve(
+            product,
+            b,
+            values,
+            alpha=alpha,
+            stopping=stopping,
+            preconditioner=precondition,
+            diagonal=diagonal,
+            coupled=matrix is None,
+        )
+    else:
+        solution = product(b, *values)
+    return solution[..., 0] if is_flat else solution
+
+
+def _on_column(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    return lambda column: function(column[..., 0])[..., None]

@@ -1,0 +1,37 @@
+"""A linear system, apart from the arrays that it depends on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from lazyred.arrays import Array, Library
+from lazyred.solvers.conjugate_gradients import conjugate_gradients
+from lazyred.solvers.convergence import Stopping
+
+
+@dataclass(frozen=True)
+class System:
+    """Both maps are called as `map(vectors, *operands)`, so a transform can swap the operands."""
+
+    library: Library
+    multiply: Callable[..., Array]
+    precondition: Callable[..., Array]
+    stopping: Stopping
+    coupled: bool
+
+    def solve(self, b: Array, *operands: Any) -> Array:
+        if self.library.is_tracked([b, *operands]):
+            from lazyred.solvers import implicit
+
+            return implicit.solve(self, b, operands)
+        return self.iterate(b, *operands)
+
+    def iterate(self, b: Array, *operands: Any) -> Array:
+        return conjugate_gradients(
+            self.library,
+            lambda vectors: self.multiply(vectors, *operands),
+            lambda vectors: self.precondition(vectors, *operands),
+            b,
+            self.stopping,
+            self.coupled,
+        )
