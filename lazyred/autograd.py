@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch.utils import unwrap_dead_wrappers
 
 from lazyred.runtime import dispatch
 from lazyred.runtime.cache import Memo
@@ -28,7 +29,8 @@ class _Opaque:
 
 def execute(call: Call, operands: Sequence[Any]) -> list[Tensor]:
     if not call.placement.library.is_tracked(operands):
-        return dispatch.execute(call, operands)
+        # What `torch.func.vjp` saved is still wrapped when its pullback runs, and has no memory.
+        return dispatch.execute(call, unwrap_dead_wrappers(tuple(operands)))
     apply: Any = _Kernel.apply
     return list(apply(_Opaque(call), *operands))
 

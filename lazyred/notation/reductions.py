@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from lazyred.algorithms import selection, softmax, totals
-from lazyred.arrays import NUMPY, Array, library_of
+from lazyred.arrays import HOST, NUMPY, Array, library_of
 from lazyred.engine import Engine
 from lazyred.notation.formula import Formula
 from lazyred.notation.operands import Frame
@@ -192,10 +192,15 @@ class Reductions(Vectors):
         return (self.T @ vectors.swapaxes(-1, -2)).swapaxes(-1, -2)
 
     def matvec(self, vectors: Array) -> Any:
-        return self @ vectors
+        """`F @ vectors`. For SciPy's solvers, NumPy goes in and out wherever the formula lives."""
+        library, device = self._frame.library, self._frame.device
+        if library is None or library is NUMPY or library_of(vectors) is not NUMPY:
+            return self @ vectors
+        moved = library.on_device(vectors.copy(), HOST if device is None else device)
+        return library.to_numpy(self @ moved)
 
     def rmatvec(self, vectors: Array) -> Any:
-        return self.T @ vectors
+        return self.T.matvec(vectors)
 
     # Exponentials.
 

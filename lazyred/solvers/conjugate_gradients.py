@@ -11,7 +11,7 @@ from lazyred.solvers.convergence import Stopping, warn
 LinearMap: TypeAlias = Callable[[Array], Array]
 
 _NOT_FINITE = "It met NaN or infinity: check b, alpha and the formula's values."
-_BREAKDOWN = "It broke down: the matrix and the preconditioner must be positive definite."
+_BREAKDOWN = "It broke down: matrix and preconditioner must be symmetric and positive definite."
 _OUT_OF_ITERATIONS = (
     "Raise maxiter or alpha, or give a preconditioner; the matrix must be symmetric and positive "
     "definite."

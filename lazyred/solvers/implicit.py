@@ -16,7 +16,8 @@ from lazyred.torch_compile import hide_from_tracer
 
 
 def solve(system: System, b: Tensor, operands: Sequence[Any]) -> Any:
-    return _Solve.apply(system, b, *operands)
+    apply: Any = _Solve.apply
+    return apply(system, b, *operands)
 
 
 def _restored(ctx: Any) -> tuple[Tensor, list[Any]]:
