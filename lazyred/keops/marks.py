@@ -1,0 +1,53 @@
+"""What KeOps's notation attaches to a formula, and hands on to all that is computed from it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, NoReturn
+
+from lazyred_codegen.formula.graph import COLUMN, ROW
+
+AXIS_OF_CATEGORY = (ROW, COLUMN, 0)
+_OTHER_AXIS = {ROW: COLUMN, COLUMN: ROW, 0: 0}
+
+
+class Placeholder(NamedTuple):
+    """An argument that is given later. Its category is 0 for i, 1 for j, or 2 for a parameter."""
+
+    position: int
+    width: int
+    category: int
+
+    def __str__(self) -> str:
+        return f"{('Vi', 'Vj', 'Pm')[self.category]}({self.position}, {self.width})"
+
+    @property
+    def value(self) -> NoReturn:
+        """Where a leaf's array would be."""
+        raise TypeError(f"{self} is a placeholder: call the formula with its arrays first")
+
+
+class Marks(NamedTuple):
+    placeholders: frozenset[tuple[Placeholder, int]] = frozenset()
+    """Each with the axis that indexes it now, which transposing changes."""
+    backend: str | None = None
+
+    def transposed(self) -> Marks:
+        exchanged = frozenset((held, _OTHER_AXIS[axis]) for held, axis in self.placeholders)
+        return self._replace(placeholders=exchanged)
+
+    def joined(self, other: Marks | None) -> Marks:
+        if other is None:
+            return self
+        if self.backend and other.backend and self.backend != other.backend:
+            raise ValueError(f"their backends are {self.backend} and {other.backend}")
+        return Marks(self.placeholders | other.placeholders, self.backend or other.backend)
+
+    def unless_empty(self) -> Marks | None:
+        return self if self.placeholders or self.backend else None
+
+    @property
+    def argument_count(self) -> int:
+        return max((held.position + 1 for held, _ in self.placeholders), default=0)
+
+
+NO_MARKS = Marks()
