@@ -2,10 +2,12 @@
 
 from lazyred.array_quantiles import nanquantile, quantile, trimmed_mean, trimmed_sum
 from lazyred.complex_tensor import ComplexLazyTensor
+from lazyred.keops.install import install_as_pykeops
 from lazyred.reduction import Reduction
 from lazyred.runtime.cache import cache_info, clear_cache
 from lazyred.runtime.threads import get_num_threads, set_num_threads
 from lazyred.solvers import ConvergenceWarning
+from lazyred.sparse.builders import ranges_from_batches, ranges_from_mask
 from lazyred.symbolic import from_sympy
 from lazyred.tensor import LazyTensor, Pm, Vi, Vij, Vj, cdist, where
 
@@ -25,8 +27,11 @@ __all__ = [
     "clear_cache",
     "from_sympy",
     "get_num_threads",
+    "install_as_pykeops",
     "nanquantile",
     "quantile",
+    "ranges_from_batches",
+    "ranges_from_mask",
     "set_num_threads",
     "trimmed_mean",
     "trimmed_sum",

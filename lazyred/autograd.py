@@ -36,11 +36,17 @@ def execute(call: Call, operands: Sequence[Any]) -> list[Tensor]:
 
 
 def _run(call: Call, derived: Derived, table: Sequence[Any], lists: Sequence[Tensor]) -> Tensor:
-    rows, columns = (
-        (call.columns, call.rows) if derived.job.axis == ROW else (call.rows, call.columns)
-    )
+    job, ranges, pattern = derived.job, call.ranges, call.pattern()
+    if pattern is not None and job.method == "values":
+        mask = pattern.mask(call.rows, call.columns)[..., None]
+        table, ranges = [*table, call.placement.library.on_device(mask, call.placement.home)], None
     operands = [*(table[slot] for slot in derived.slots), *lists]
-    return execute(call._replace(job=derived.job, rows=rows, columns=columns), operands)[0]
+    call = call._replace(job=job._replace(is_sparse=ranges is not None), ranges=ranges)
+    if job.axis == ROW:
+        call = call._replace(
+            rows=call.columns, columns=call.rows, ranges=ranges and ranges.transposed()
+        )
+    return execute(call, operands)[0]
 
 
 def _restored(ctx: Any) -> tuple[list[Any], Tensor | None, list[Tensor]]:

@@ -12,16 +12,18 @@ from lazyred.runtime.cache import Kernel
 from lazyred.runtime.dispatch import Call, Placement, computation_of, execute, new_outputs
 from lazyred.runtime.executor import Compiler
 from lazyred_codegen.computation import Job
-from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node
+from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, where
 from lazyred_codegen.formula.listing import Listing, from_listing, to_listing
 
 LONGEST_SHORT_AXIS = (1 << 31) - 1024
 """Indices up to here are kept in 32 bits, with room for a tile that overhangs."""
+_GPU_SCHEMES = [f"GPU_{n}D{place}" for n in (1, 2) for place in ("", "_device", "_host")]
+"""KeOps's names for ways to use a GPU. Here the plan chooses, so they all mean "GPU"."""
 
 
 def placement(frame: Frame, backend: str = "auto", device_id: int = -1) -> Placement:
     home = HOST if frame.device is None else frame.device
-    if backend not in ("auto", "CPU", "GPU"):
+    if backend not in ("auto", "CPU", "GPU", *_GPU_SCHEMES):
         raise ValueError(f'backend must be "auto", "CPU" or "GPU", not {backend!r}')
     device_id = operator.index(device_id)
     if backend == "CPU" or (backend == "auto" and home == HOST):
@@ -57,32 +59,56 @@ class Engine:
             [o.value for o in to_listing(formulas)[1]]
         )
 
+    def upload(self, array: Array) -> Array:
+        """A NumPy array, beside the formula's own."""
+        return self.library.on_device(array, self.placement.home)
+
     def reduce(
-        self, method: str, formulas: Sequence[Node], frame: Frame, axis: int, count: int = 1
+        self,
+        method: str,
+        formulas: Sequence[Node],
+        frame: Frame,
+        axis: int,
+        count: int = 1,
+        pool: int = 0,
     ) -> list[Array]:
         """The reducer's outputs, over the rows or the columns."""
-        kept, reduced = frame.length(PAIR ^ axis), frame.length(axis)
-        return self._call(method, formulas, frame.batch, kept, reduced, axis, count)
+        kept, reduced, ranges = frame.length(PAIR ^ axis), frame.length(axis), frame.ranges
+        if ranges is not None:
+            frame.pattern(axis)  # Checks them.
+            ranges = ranges.transposed() if axis == ROW else ranges
+        listing, operands = self._numbered(formulas)
+        is_long, is_sparse = reduced > LONGEST_SHORT_AXIS, ranges is not None
+        job = Job(
+            listing, method, len(frame.batch), self._fast_math, axis, count, is_long, is_sparse
+        )
+        return self._run(
+            Call(job, frame.batch, kept, reduced, self.placement, pool, ranges), operands
+        )
 
     def values(self, formula: Node, frame: Frame) -> Array:
-        """At all pairs: (*batch, M, N, width)."""
-        return self._call(
-            "values", [formula], frame.batch, frame.length(ROW), frame.length(COLUMN)
-        )[0]
+        """At all pairs: (*batch, M, N, width). Outside the ranges they are 0."""
+        sizes = frame.length(ROW), frame.length(COLUMN)
+        if (pattern := frame.pattern()) is not None:
+            mask = self.leaf(self.upload(pattern.mask(*sizes)[:, :, None]), (ROW, COLUMN))
+            formula = where(mask, formula, 0)
+        return self._evaluate("values", formula, frame.batch, *sizes)
 
-    def listed(self, formula: Node, frame: Frame, i: Array, j: Array) -> Array:
-        """At the pairs that int64 arrays of shape (*batch, P) list: (*batch, P, width)."""
+    def listed(self, formula: Node, frame: Frame, i: Array, j: Array, mask: Array = None) -> Array:
+        """At the pairs that int64 arrays of shape (*batch, P) list: (*batch, P, width).
+
+        Where `mask` is false they are 0.
+        """
+        if mask is not None:
+            formula = where(self.leaf(mask[..., None, None], (PAIR, 0)), formula, 0)
         lists = [indices[..., None, None] for indices in (i, j)]
-        return self._call("listed", [formula], frame.batch, 1, i.shape[-1], more=lists)[0][
-            ..., 0, :
-        ]
+        return self._evaluate("listed", formula, frame.batch, 1, i.shape[-1], *lists)[..., 0, :]
 
-    def bracket(
-        self, formulas: Sequence[Node], frame: Frame, axis: int, per_row: bool, pool: int
-    ) -> list[Array]:
-        """The tallies and the pool of `Bracket`, of shapes (*batch, kept or 1, width, ...)."""
-        method, kept = "bracket rows" if per_row else "bracket pairs", frame.length(PAIR ^ axis)
-        return self._call(method, formulas, frame.batch, kept, frame.length(axis), axis, pool=pool)
+    def diagonal(self, formula: Node, frame: Frame) -> Array:
+        count, pattern = min(frame.length(ROW), frame.length(COLUMN)), frame.pattern()
+        indices = self.library.arange(count, self.placement.home)
+        mask = None if pattern is None else self.upload(pattern.diagonal(count))
+        return self.listed(formula, frame, indices, indices, mask)
 
     def opaque(
         self, procedure: Callable[[Node, Frame], Sequence[Array]], formula: Node, frame: Frame
@@ -105,25 +131,20 @@ class Engine:
 
     def _numbered(self, formulas: Sequence[Node]) -> tuple[Listing, list[Any]]:
         listing, sources = to_listing(formulas)
-        library, home, _ = self.placement
-        return listing, [library.on_device(s.value, home) if s.roams else s.value for s in sources]
+        return listing, [self.upload(s.value) if s.roams else s.value for s in sources]
 
-    def _call(
+    def _evaluate(
         self,
         method: str,
-        formulas: Sequence[Node],
+        formula: Node,
         batch: tuple[int, ...],
         rows: int,
         columns: int,
-        axis: int = COLUMN,
-        count: int = 1,
-        more: Sequence[Array] = (),
-        pool: int = 0,
-    ) -> list[Array]:
-        listing, operands = self._numbered(formulas)
-        long_axis = columns > LONGEST_SHORT_AXIS
-        job = Job(listing, method, len(batch), self._fast_math, axis, count, long_axis)
-        return self._run(Call(job, batch, rows, columns, self.placement, pool), [*operands, *more])
+        *lists: Array,
+    ) -> Array:
+        listing, operands = self._numbered([formula])
+        job = Job(listing, method, len(batch), self._fast_math)
+        return self._run(Call(job, batch, rows, columns, self.placement), [*operands, *lists])[0]
 
     def _run(self, call: Call, operands: Sequence[Any]) -> list[Array]:
         if self.library.is_tracked(operands):

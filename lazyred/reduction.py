@@ -8,6 +8,7 @@ from lazyred.engine import Engine, Rehearsal, placement
 from lazyred.notation.operands import Frame
 from lazyred.runtime.cache import Kernel
 from lazyred.runtime.dispatch import compiler_for
+from lazyred.sparse.ranges import Ranges
 
 
 class Options(TypedDict, total=False):
@@ -18,9 +19,20 @@ class Options(TypedDict, total=False):
     use_fast_math: bool
     out: Array
     """An array of the result's shape and dtype, which is filled and returned."""
+    ranges: Any
+    """Confines the reduction to some blocks of pairs, in place of the formula's own `ranges`."""
+    sum_scheme: str
+    """This and the next three are KeOps's. They are checked, and change nothing: see `Sum`."""
+    dtype_acc: str
+    use_double_acc: bool
+    enable_chunks: bool
 
 
 _OPTION_NAMES = frozenset(Options.__annotations__)
+_CHOICES = {
+    "sum_scheme": ("auto", "direct_sum", "block_sum", "kahan_scheme"),
+    "dtype_acc": ("auto", "float16", "float32", "float64"),
+}
 
 
 def _checked(options: Options) -> Options:
@@ -29,6 +41,13 @@ def _checked(options: Options) -> Options:
         raise TypeError(
             f"unknown option {unknown}: there are call, {', '.join(sorted(_OPTION_NAMES))}"
         )
+    for name, choices in _CHOICES.items():
+        if options.get(name, "auto") not in choices:
+            raise ValueError(
+                f"{name} must be one of {', '.join(choices)}, not {options.get(name)!r}"
+            )
+    if options.get("use_double_acc") and options.get("dtype_acc", "auto") != "auto":
+        raise ValueError("give dtype_acc or use_double_acc, not both")
     return options
 
 
@@ -36,15 +55,18 @@ class Reduction:
     """What a reduction returns with `call=False`. Calling it reads the arrays as they are then."""
 
     def __init__(
-        self, procedure: Callable[[Engine], Any], frame: Frame, dtype: str | None, options: Options
+        self, procedure: Callable[..., Any], frame: Frame, dtype: str | None, options: Options
     ) -> None:
         self._procedure = procedure
         self._frame = frame
         self._dtype = dtype
-        self._options = _checked(options)
+        self._options = _checked(options) if options else options
 
-    def _evaluate(self, engine: Engine) -> Any:
-        result = self._procedure(engine)
+    def _evaluate(self, engine: Engine, options: Options) -> Any:
+        if (ranges := options.get("ranges")) is None:
+            result = self._procedure(engine)
+        else:
+            result = self._procedure(engine, frame=self._frame._replace(ranges=Ranges.of(ranges)))
         if self._dtype not in ("float16", "bfloat16"):
             return result
 
@@ -59,16 +81,16 @@ class Reduction:
         where = placement(self._frame, options.get("backend", "auto"), options.get("device_id", -1))
         fast_math, out = bool(options.get("use_fast_math", True)), options.get("out")
         if out is None:
-            return self._evaluate(Engine(where, fast_math))
-        _check_out(out, self._evaluate(Rehearsal(where, fast_math)))
-        out[...] = self._evaluate(Engine(where, fast_math))
+            return self._evaluate(Engine(where, fast_math), options)
+        _check_out(out, self._evaluate(Rehearsal(where, fast_math), options))
+        out[...] = self._evaluate(Engine(where, fast_math), options)
         return out
 
     def compile(self, target: str) -> list[Kernel]:
         """Fills the cache for every size class. `target` is "cpu", or a GPU such as "sm_90"."""
         fast_math = bool(self._options.get("use_fast_math", True))
         rehearsal = Rehearsal(placement(self._frame), fast_math, compiler_for(target))
-        self._evaluate(rehearsal)
+        self._evaluate(rehearsal, self._options)
         return list(rehearsal.kernels)
 
 

@@ -40,6 +40,7 @@ class Job(NamedTuple):
     ranks: int = 1
     long_axis: bool = False
     """Whether indices along it need more than 31 bits."""
+    is_sparse: bool = False
 
     def formulas(self) -> list[Node]:
         """With the reduced axis as columns."""
@@ -86,7 +87,9 @@ class Computation:
             return [SizeClass.LONG_ROWS]
         along_rows = [SizeClass.MANY_ROWS, SizeClass.FEW_ROWS]
         shares_rows = self.program.is_narrow and not self.reducer.votes
-        return [*along_rows, SizeClass.LONG_ROWS] if shares_rows else along_rows
+        if shares_rows and not self.signature.is_sparse:
+            return [*along_rows, SizeClass.LONG_ROWS]
+        return along_rows
 
     def size_class(self, target: Target, rows: int, columns: int) -> SizeClass:
         if self.reducer is None:
@@ -152,7 +155,7 @@ def prepare(job: Job) -> Computation:
         signature = Signature(job.batch_rank, (*slots, "array", "array"))
         return Computation(Program(formulas, False), signature, lists=(len(slots), len(slots) + 1))
     formulas, preludes = _set_apart(formulas, Signature(job.batch_rank, slots))
-    signature = Signature(job.batch_rank, slots + ("array",) * len(preludes))
+    signature = Signature(job.batch_rank, slots + ("array",) * len(preludes), job.is_sparse)
     if job.method == "values":
         return Computation(Program(formulas, False), signature, preludes=tuple(preludes))
     reducer = _reducer(job, formulas[0])

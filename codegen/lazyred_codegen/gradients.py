@@ -1,7 +1,7 @@
 """The derivatives of a job, as other jobs: a gradient is another reduction.
 
 A derived job's slots are numbered on from those of the original: its operands, then its outputs,
-then the incoming cotangent or the tangents.
+then the incoming cotangent or the tangents, and under ranges their mask.
 """
 
 from collections import defaultdict
@@ -11,7 +11,17 @@ from typing import NamedTuple
 from lazyred_codegen.computation import Job
 from lazyred_codegen.dtypes import computed_as
 from lazyred_codegen.formula.derivatives import jvp, vjp
-from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Input, Node, array, elementwise, walk
+from lazyred_codegen.formula.graph import (
+    COLUMN,
+    PAIR,
+    ROW,
+    Input,
+    Node,
+    array,
+    elementwise,
+    walk,
+    where,
+)
 from lazyred_codegen.formula.listing import to_listing
 from lazyred_codegen.formula.structure import concat
 from lazyred_codegen.kernel.program import NARROW
@@ -77,6 +87,9 @@ def backward(job: Job, wanted: tuple[bool, ...], longer_axis: int) -> list[Deriv
             method, axis = "listed" if job.method == "listed" else "values", COLUMN
         else:
             method, axis = "sum", PAIR ^ leaf.axes if leaf.axes else (*sides, longer_axis)[0]
+        if method == "values" and job.is_sparse:
+            is_kept = array(Input(len(wanted) + 2, "bool", (ROW, COLUMN)), 1, "bool")
+            gradients[leaf] = where(is_kept, gradients[leaf], 0)
         groups = passes[method, axis, leaf.dtype]
         fitting = [g for g in groups if sum(n.width for n in g) + leaf.width <= NARROW]
         if fitting:

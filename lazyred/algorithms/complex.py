@@ -1,7 +1,7 @@
 """Reductions of complex formulas, each from real reductions of their parts."""
 
 from collections.abc import Callable
-from math import inf, nan
+from math import inf
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from lazyred.engine import Engine
 from lazyred.notation.operands import Frame
 from lazyred_codegen.formula import complex as algebra
 from lazyred_codegen.formula.complex import Complex
-from lazyred_codegen.formula.graph import COLUMN, ROW, Node
+from lazyred_codegen.formula.graph import COLUMN, Node
 from lazyred_codegen.formula.structure import concat
 from lazyred_codegen.kernel.program import NARROW
 
@@ -33,8 +33,8 @@ def product_with_vector(engine: Engine, z: Complex, frame: Frame) -> Array:
 
 
 def mean(engine: Engine, z: Complex, frame: Frame, axis: int) -> Array:
-    count = totals.term_count(frame, axis) or nan
     re, im = totals.sums(engine, z.parts(), frame, axis)
+    count = totals.divisor(engine, re, frame, axis)
     return engine.library.join_complex(re / count, im / count)
 
 
@@ -58,9 +58,7 @@ def dense(engine: Engine, z: Complex, frame: Frame) -> Array:
 
 
 def diagonal(engine: Engine, z: Complex, frame: Frame) -> Array:
-    count = min(frame.length(ROW), frame.length(COLUMN))
-    indices = engine.library.arange(count, engine.placement.home)
-    return _entries(engine, lambda part: engine.listed(part, frame, indices, indices), z)
+    return _entries(engine, lambda part: engine.diagonal(part, frame), z)
 
 
 def _shifted_terms(

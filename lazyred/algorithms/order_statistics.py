@@ -20,11 +20,12 @@ from typing import TypeAlias
 import numpy as np
 
 from lazyred.algorithms import sampling
-from lazyred.algorithms.totals import as_formula, fold, longer_axis, term_count
+from lazyred.algorithms.totals import as_formula, fold, longer_axis, term_counts
 from lazyred.arrays import Array
 from lazyred.engine import Engine
 from lazyred.notation.blocks import Pick, restricted
 from lazyred.notation.operands import Frame
+from lazyred.sparse.ranges import Ranges
 from lazyred_codegen.dtypes import same_size_integer
 from lazyred_codegen.formula.graph import COLUMN, PAIR, Node
 from lazyred_codegen.formula.structure import arrange
@@ -58,18 +59,17 @@ class _Search:
 
     def __init__(self, engine: Engine, formula: Node, frame: Frame, axis: int) -> None:
         self.engine, self.formula, self.frame, self.axis = engine, formula, frame, axis
-        self.count = term_count(frame, axis)
         kept = 1 if axis == PAIR else frame.length(PAIR ^ axis)
         self.shape = (*frame.batch, kept, formula.width)
         self.groups = math.prod(self.shape)
+        self.counts = np.broadcast_to(term_counts(frame, axis), self.shape).reshape(-1, 1)
+        self.count = int(self.counts.max(initial=1)) or 1
+        """Of the largest group. Only ranges make them differ."""
 
     def _per_group(self, numbers: Array) -> Node:
         """(groups, n) as a formula with n components for each of ours."""
         shape = self.shape[:-2] if self.axis == PAIR else self.shape[:-1]
-        array = self.engine.library.on_device(
-            numbers.reshape(*shape, -1), self.engine.placement.home
-        )
-        return as_formula(self.engine, array, self.axis)
+        return as_formula(self.engine, self.engine.upload(numbers.reshape(*shape, -1)), self.axis)
 
     def _everywhere(self, value: float) -> Array:
         return np.full((self.groups, 1), value, self.formula.dtype)
@@ -78,12 +78,13 @@ class _Search:
         engine, per_row = self.engine, self.axis != PAIR
         formulas = [self.formula, self._per_group(low), self._per_group(high)]
         axis = self.axis if per_row else longer_axis(self.frame)
-        tallies, pool = engine.bracket(formulas, self.frame, axis, per_row, room)
+        method = "bracket rows" if per_row else "bracket pairs"
+        tallies, pool = engine.reduce(method, formulas, self.frame, axis, pool=room)
         tallies = engine.library.to_numpy(tallies).reshape(self.groups, -1)
         return _Bracket(low, high, tallies, pool.reshape(self.groups, room))
 
-    def everything(self) -> _Bracket:
-        return self.bracket(self._everywhere(-np.inf), self._everywhere(np.inf), self.count)
+    def everything(self, room: int) -> _Bracket:
+        return self.bracket(self._everywhere(-np.inf), self._everywhere(np.inf), room)
 
     def look_up(self, bracket: _Bracket, ranks: Array) -> tuple[Array, Array]:
         """The values at `ranks`, of shape (groups, n), and which of them the bracket holds."""
@@ -93,7 +94,7 @@ class _Search:
         values = np.where(inside < 0, bracket.low, np.where(inside < between, pooled, bracket.high))
         found = (ranks >= bracket.tally(BELOW)) & (inside < between + bracket.tally(AT_HIGH))
         found &= (between <= room) | (inside < 0) | (inside >= between)
-        is_nan = ranks >= self.count - bracket.tally(NANS)
+        is_nan = ranks >= self.counts - bracket.tally(NANS)
         return np.where(is_nan, np.nan, values), found | is_nan
 
     def sample(self, size: int) -> tuple[_Search, _Bracket]:
@@ -107,7 +108,7 @@ class _Search:
             search = _Search(
                 self.engine, restricted(self.formula, {self.axis: pick}), frame, self.axis
             )
-        return search, search.everything()
+        return search, search.everything(size)
 
     def _count_below(self, pivots: Array) -> Array:
         repeated = self.formula
@@ -119,7 +120,7 @@ class _Search:
 
     def narrow_down(self, rank: Array, last: _Bracket, room: int) -> _Bracket:
         """A bracket that is sure to hold `rank`, of shape (groups, 1), starting from the last."""
-        dtype, numbers = self.formula.dtype, self.count - last.tally(NANS)
+        dtype, numbers = self.formula.dtype, self.counts - last.tally(NANS)
         rank = np.minimum(rank, numbers - 1)
         # The answer's key is in [low, high]; `before` values lie below that, `through` not above.
         before, through = last.tally(BELOW), last.tallies.sum(-1, keepdims=True) - last.tally(NANS)
@@ -132,22 +133,32 @@ class _Search:
             pivots: Array = np.minimum(low + step * np.arange(1, _PIVOTS + 1), high)
             counts = self._count_below(_value(pivots, dtype))
             reached: Array = counts <= rank
-            low = np.where(reached, pivots, low).max(-1, keepdims=True)
-            high = np.maximum(low, np.where(reached, high, pivots - 1).min(-1, keepdims=True))
-            before = np.where(reached, counts, before).max(-1, keepdims=True)
-            through = np.where(reached, through, counts).min(-1, keepdims=True)
+            low = np.max(np.where(reached, pivots, low), -1, keepdims=True)
+            high = np.maximum(low, np.min(np.where(reached, high, pivots - 1), -1, keepdims=True))
+            before = np.max(np.where(reached, counts, before), -1, keepdims=True)
+            through = np.min(np.where(reached, through, counts), -1, keepdims=True)
             if not self.engine.launches:
                 break
         return self.bracket(_value(low, dtype), _value(high, dtype), room)
+
+    def resolve(self, bracket: _Bracket, ranks: Array, room: int) -> Array:
+        """The values at `ranks`, whether or not `bracket` holds them."""
+        values, found = self.look_up(bracket, ranks)
+        for n in range(ranks.shape[1]):
+            if not found[:, n].all() or not self.engine.launches:
+                bracket = self.narrow_down(ranks[:, n, None], bracket, room)
+                more, now_found = self.look_up(bracket, ranks)
+                values, found = np.where(found, values, more), found | now_found
+        return values
 
     def answer(
         self, ranks_for: Callable[[Array], Array], design: sampling.Design
     ) -> tuple[Array, Array]:
         """The values, of shape (groups, questions, neighbours), and the counts of NaN."""
         if not design.sample:
-            bracket = self.everything()
+            bracket = self.everything(design.room)
             ranks = ranks_for(bracket.tallies[:, NANS])
-            values, _ = self.look_up(bracket, ranks.reshape(self.groups, -1))
+            values = self.resolve(bracket, ranks.reshape(self.groups, -1), design.room)
             return values.reshape(ranks.shape), bracket.tallies[:, NANS]
         sampled, sample = self.sample(design.sample)
         scale = self.count / design.sample
@@ -169,13 +180,7 @@ class _Search:
                 low[:, question, None].copy(), high[:, question, None].copy(), design.room
             )
             ranks = ranks_for(bracket.tallies[:, NANS])[:, question]
-            values, found = self.look_up(bracket, ranks)
-            for neighbour in range(ranks.shape[1]):
-                if not found[:, neighbour].all() or not self.engine.launches:
-                    bracket = self.narrow_down(ranks[:, neighbour, None], bracket, design.room)
-                    more, now_found = self.look_up(bracket, ranks)
-                    values, found = np.where(found, values, more), found | now_found
-            answers.append(values)
+            answers.append(self.resolve(bracket, ranks, design.room))
         return np.stack(answers, 1), bracket.tallies[:, NANS]
 
 
@@ -188,6 +193,14 @@ def _key(values: Array, dtype: str) -> Array:
 def _value(keys: Array, dtype: str) -> Array:
     size = np.abs(keys).astype(same_size_integer(dtype)).view(dtype)
     return np.where(keys < 0, -size, size)
+
+
+def _of_rows(frame: Frame, axis: int, rows: slice) -> Frame:
+    resized, pattern = frame.resized(PAIR ^ axis, rows.stop - rows.start), frame.pattern(axis)
+    if pattern is None:
+        return resized
+    ranges = Ranges.of_pattern(pattern.within_rows(rows.start, rows.stop))
+    return resized._replace(ranges=ranges if axis == COLUMN else ranges.transposed())
 
 
 def order_statistics(
@@ -205,6 +218,9 @@ def order_statistics(
     )
     if not engine.launches:
         design = sampling.Design(sample=min(whole.count, 16), margin=1, room=1)
+    if frame.ranges is not None and (axis != PAIR or not whole.counts.any()):
+        # Sparse rows share no columns to sample.
+        design = sampling.Design(0, 0, max(1, min(whole.count, POOL_BUDGET // per_row)))
     if not whole.groups:
         none = np.zeros(whole.shape, "int64")
         return ranks(slice(0, kept), none).astype(formula.dtype), none
@@ -215,7 +231,7 @@ def order_statistics(
         if height < kept:
             pick = Pick.of_range(range(rows.start, rows.stop), PAIR ^ axis)
             block = restricted(formula, {PAIR ^ axis: pick})
-            search = _Search(engine, block, frame.resized(PAIR ^ axis, pick.length), axis)
+            search = _Search(engine, block, _of_rows(frame, axis, rows), axis)
 
         def ranks_for(counts: Array, rows: slice = rows, search: _Search = search) -> Array:
             wanted = ranks(rows, counts.reshape(search.shape))

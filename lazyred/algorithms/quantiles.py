@@ -42,10 +42,6 @@ def checked_fractions(q: Any, interpolation: str = "linear") -> Array:
     return fractions.astype("float64")
 
 
-def _upload(engine: Engine, *arrays: Array) -> list[Array]:
-    return [engine.library.on_device(np.array(array), engine.placement.home) for array in arrays]
-
-
 def _neighbours(
     engine: Engine,
     formula: Node,
@@ -59,19 +55,21 @@ def _neighbours(
 
     Each has the shape (*batch, kept, width, quantiles, 2), but that the last has 1 for those two.
     """
-    count = totals.term_count(frame, axis)
+    kept = 1 if axis == PAIR else frame.length(PAIR ^ axis)
+    counts = np.broadcast_to(totals.term_counts(frame, axis), (kept, 1))
 
-    def last_rank(nans: Array) -> Array:
-        return np.maximum(count - 1 - nans * skip_nan, 0)[..., None, None]
+    def last_rank(rows: slice, nans: Array) -> Array:
+        return (counts[rows] - 1 - nans * skip_nan)[..., None, None]
 
-    def ranks(_: slice, nans: Array) -> Array:
-        places = last_rank(nans)[..., 0] * fractions
+    def ranks(rows: slice, nans: Array) -> Array:
+        last = last_rank(rows, nans).clip(0)
+        places = last[..., 0] * fractions
         wanted = np.stack([rounded(places) for rounded in _NEIGHBOURS[interpolation]], -1)
-        is_spoilt = (nans > 0)[..., None, None] & (not skip_nan)
-        return np.where(is_spoilt, count - 1, wanted.astype("int64"))
+        return np.where((nans > 0)[..., None, None] & (not skip_nan), last, wanted.astype("int64"))
 
     values, nans = order_statistics(engine, formula, frame, axis, ranks, len(fractions))
-    return _upload(engine, values, ranks(slice(None), nans), last_rank(nans))
+    results = values, ranks(slice(None), nans), last_rank(slice(None), nans)
+    return [engine.upload(np.array(result)) for result in results]
 
 
 def _locate(
@@ -87,7 +85,7 @@ def _locate(
     found, _ = order_statistics(
         engine, places, frame, axis, lambda rows, _: among_equals[..., rows, :, :, :], 1
     )
-    return _upload(engine, found[..., 0, 0].astype("int64"))[0]
+    return engine.upload(np.nan_to_num(found[..., 0, 0], nan=-1).astype("int64"))
 
 
 def _search(
@@ -137,10 +135,11 @@ def quantile(
     search = partial(_search, engine, axis, settings, is_tracked)
     neighbours, ranks, last, *places = engine.opaque(search, formula, frame)
     if is_tracked:
-        again = values_at(engine, formula, frame, axis, places[0])
+        plain = neighbours.reshape(places[0].swapaxes(-1, -2).shape).swapaxes(-1, -2)
+        again = values_at(engine, formula, frame, axis, places[0], plain)
         neighbours = again.swapaxes(-1, -2).reshape(neighbours.shape)
     # A tensor of q is used as it came, for its own gradient.
-    given = library.on_device(q if library_of(q) is library else fractions, engine.placement.home)
+    given = engine.upload(q if library_of(q) is library else fractions)
     share = library.cast(last[..., 0], "float64") * library.cast(given, "float64").reshape(-1)
     share = share - library.cast(ranks[..., 0], "float64")
     if interpolation != "linear":
@@ -164,9 +163,11 @@ def _kept(
     # No value lies between the neighbours, so one of them cuts as the unrounded threshold does.
     low, high = neighbours[..., 0, 0], neighbours[..., 0, 1]
     cut = module.where(threshold >= high if inclusive else threshold > low, high, low)
-    cut = cut[..., 0, :] if axis == PAIR else cut
+    is_undefined = module.isnan(cut) & (last[..., 0, 0] >= 0)
+    if axis == PAIR:
+        cut, is_undefined = cut[..., 0, :], is_undefined[..., 0, :]
     bound = totals.as_formula(engine, cut, axis)
-    return by <= bound if inclusive else by < bound, module.isnan(cut)
+    return by <= bound if inclusive else by < bound, is_undefined
 
 
 def trimmed(

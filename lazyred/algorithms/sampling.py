@@ -55,6 +55,9 @@ def some_indices(engine: Engine, count: int, size: int) -> Array:
 
 def some_pairs(engine: Engine, formula: Node, frame: Frame, size: int) -> Array:
     """Values, of shape (*batch, size, width)."""
+    if (pattern := frame.pattern()) is not None:
+        places = engine.library.to_numpy(some_indices(engine, pattern.pairs, size))
+        return engine.listed(formula, frame, *map(engine.upload, pattern.pairs_at(places)))
     rows, columns = frame.length(ROW), frame.length(COLUMN)
     position, length = _positions(rows * columns, size), number_leaf(float(columns))
     i = elementwise("floor", position / length)

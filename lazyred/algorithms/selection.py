@@ -28,15 +28,25 @@ def select(
     if method in ("min", "max"):
         values, indices = values[..., None, :], indices[..., None, :]
     if with_values and is_float(formula.dtype) and engine.is_tracked([formula]):
-        values = values_at(engine, formula, frame, axis, indices)
+        values = values_at(engine, formula, frame, axis, indices, values)
     return values, indices
 
 
-def values_at(engine: Engine, formula: Node, frame: Frame, axis: int, indices: Array) -> Array:
+def values_at(
+    engine: Engine, formula: Node, frame: Frame, axis: int, indices: Array, values: Array
+) -> Array:
     """The same bits again, from an evaluation that can be differentiated.
 
-    `indices` have the shape (*batch, kept, count, width). Over both axes `kept` is 1.
+    `indices` have the shape (*batch, kept, count, width). Over both axes `kept` is 1. Under ranges
+    an index may be -1, and its value then stays.
     """
+    again = _evaluated(engine, formula, frame, axis, indices)
+    return (
+        again if frame.ranges is None else engine.library.module.where(indices < 0, values, again)
+    )
+
+
+def _evaluated(engine: Engine, formula: Node, frame: Frame, axis: int, indices: Array) -> Array:
     *batch, kept, count, width = indices.shape
     if width > NARROW:
         # Each component selects its own pair, so listing whole vectors would square the width.
@@ -47,12 +57,15 @@ def values_at(engine: Engine, formula: Node, frame: Frame, axis: int, indices: A
         picked = [fold(engine, where(mask, formula, 0), frame, axis) for mask in masks]
         return engine.library.module.stack(picked, -2).reshape(indices.shape)
     chosen = indices.reshape(*batch, kept * count * width)
+    mask = None
+    if frame.ranges is not None:
+        mask, chosen = chosen >= 0, chosen.clip(0, None)
     if axis == PAIR:
         i, j = chosen // frame.length(COLUMN), chosen % frame.length(COLUMN)
     else:
         own = engine.library.arange(chosen.shape[-1], engine.placement.home) // (count * width)
         i, j = (chosen, own) if axis == ROW else (own, chosen)
-    values = engine.listed(formula, frame, i, j)
+    values = engine.listed(formula, frame, i, j, mask)
     return values.reshape(*batch, kept, count, width * width)[..., :: width + 1]
 
 
@@ -73,4 +86,6 @@ def _over_all_pairs(
     values, places = select(engine, candidates, one_row, COLUMN, method, count, with_values)
     places = places[..., 0, :, :]
     j = engine.library.take_along(indices.reshape(flat), places, -2)
-    return values[..., 0, :, :], places // per_row * columns + j
+    return values[..., 0, :, :], engine.library.module.where(
+        j < 0, -1, places // per_row * columns + j
+    )

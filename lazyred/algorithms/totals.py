@@ -26,6 +26,25 @@ def term_count(frame: Frame, axis: int) -> int:
     return frame.length(ROW) * frame.length(COLUMN) if axis == PAIR else frame.length(axis)
 
 
+def term_counts(frame: Frame, axis: int) -> Array:
+    """How many pairs each result takes in: one number, or under ranges a NumPy array (kept, 1)."""
+    pattern = frame.pattern(axis)
+    if pattern is None:
+        return term_count(frame, axis)
+    return pattern.pairs if axis == PAIR else pattern.counts(frame.length(PAIR ^ axis))[:, None]
+
+
+def divisor(
+    engine: Engine, like: Array, frame: Frame, axis: int, less: float = 0, otherwise: float = nan
+) -> Array:
+    """The number of terms, less some; `otherwise` where that leaves none."""
+    counts = term_counts(frame, axis) - less
+    if not isinstance(counts, np.ndarray):
+        return counts if counts > 0 else otherwise
+    dtype, _ = engine.library.describe(like)
+    return engine.upload(np.where(counts > 0, counts, otherwise).astype(dtype))
+
+
 def as_formula(engine: Engine, result: Array, axis: int) -> Node:
     """The result of a reduction over `axis`, to be combined with what was reduced."""
     if axis == PAIR:
@@ -54,7 +73,8 @@ def sums(engine: Engine, formulas: Sequence[Node], frame: Frame, axis: int) -> l
 
 
 def mean(engine: Engine, formula: Node, frame: Frame, axis: int) -> Array:
-    return fold(engine, formula, frame, axis) / (term_count(frame, axis) or nan)
+    total = fold(engine, formula, frame, axis)
+    return total / divisor(engine, total, frame, axis)
 
 
 def var(engine: Engine, formula: Node, frame: Frame, axis: int, correction: float) -> Array:
@@ -62,10 +82,9 @@ def var(engine: Engine, formula: Node, frame: Frame, axis: int, correction: floa
     estimate = engine.library.detached(mean(engine, elementwise("detach", formula), frame, axis))
     deviation = formula - as_formula(engine, estimate, axis)
     first, second = sums(engine, [deviation, elementwise("square", deviation)], frame, axis)
-    count = term_count(frame, axis)
     with np.errstate(all="ignore"):
-        spread = (second - first * (first / (count or nan))).clip(0, None)
-        return spread / max(0, count - correction)
+        spread = (second - first * (first / divisor(engine, first, frame, axis))).clip(0, None)
+        return spread / divisor(engine, first, frame, axis, correction, otherwise=0)
 
 
 def std(engine: Engine, formula: Node, frame: Frame, axis: int, correction: float) -> Array:

@@ -18,6 +18,7 @@ from lazyred.notation.operands import (
     number_leaf,
     points,
 )
+from lazyred.sparse.ranges import Ranges
 from lazyred_codegen.dtypes import computed_as, is_float
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.graph import COLUMN, ROW, Node
@@ -171,6 +172,15 @@ class Formula:
     def nj(self) -> int | None:
         """The length of the j axis, if an operand has one."""
         return self._frame.nj
+
+    @property
+    def ranges(self) -> tuple[Any, ...] | None:
+        """Six arrays that confine reductions to blocks of pairs. Derived formulas keep them."""
+        return None if self._frame.ranges is None else self._frame.ranges.given
+
+    @ranges.setter
+    def ranges(self, arrays: Any) -> None:
+        self._frame = self._frame._replace(ranges=None if arrays is None else Ranges.of(arrays))
 
     def t(self) -> Self:
         """The formula with i and j exchanged."""

@@ -23,9 +23,7 @@ def _dense(engine: Engine, formula: Node, frame: Frame) -> Array:
 
 
 def _diagonal(engine: Engine, formula: Node, frame: Frame) -> Array:
-    count = min(frame.length(ROW), frame.length(COLUMN))
-    indices = engine.library.arange(count, engine.placement.home)
-    values = engine.listed(formula, frame, indices, indices)
+    values = engine.diagonal(formula, frame)
     return values[..., 0] if formula.width == 1 else values
 
 
@@ -73,6 +71,10 @@ class Matrix(Reductions):
         picks = {
             axis: _pick(key, frame, axis) for axis, key in keys.items() if not _is_everything(key)
         }
+        if picks and frame.ranges is not None:
+            raise ValueError(
+                "ranges refer to the whole formula: take the block first, then set them"
+            )
         for axis, pick in picks.items():
             frame = frame.resized(axis, pick.length)
         return self._of(restricted(self._node, picks), frame, self._dtype)

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazyred.arrays import HOST, Array, Library, device_name
+from lazyred.sparse.pattern import Pattern
+from lazyred.sparse.ranges import Ranges
 from lazyred_codegen.dtypes import ITEM_BYTES, computed_as
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.graph import COLUMN, ROW, Input, Node
+
+if TYPE_CHECKING:
+    from lazyred.keops.marks import Marks
 
 
 class ComplexOperandError(TypeError):
@@ -37,6 +42,8 @@ class Frame(NamedTuple):
     nj: int | None = None
     library: Library | None = None
     device: int | None = None
+    ranges: Ranges | None = None
+    marks: Marks | None = None
 
     def length(self, axis: int) -> int:
         size = self.ni if axis == ROW else self.nj
@@ -49,11 +56,21 @@ class Frame(NamedTuple):
         return self._replace(ni=length) if axis == ROW else self._replace(nj=length)
 
     def transposed(self) -> Frame:
-        return self._replace(ni=self.nj, nj=self.ni)
+        ranges = self.ranges and self.ranges.transposed()
+        marks = self.marks and self.marks.transposed()
+        return self._replace(ni=self.nj, nj=self.ni, ranges=ranges, marks=marks)
+
+    def pattern(self, axis: int = COLUMN) -> Pattern | None:
+        """What a reduction over `axis` visits, with the kept axis as rows; None for all pairs."""
+        if self.ranges is None:
+            return None
+        if axis == ROW:
+            return self.transposed().pattern()
+        return self.ranges.pattern(self.length(ROW), self.length(COLUMN))
 
     def joined(self, other: Frame) -> Frame:
         """Raises a ValueError or TypeError that says what differs."""
-        batch, ni, nj, library, device = other
+        batch, ni, nj, library, device, ranges, marks = other
         if self.ni is not None:
             if ni is not None and ni != self.ni:
                 raise ValueError(f"their i axes have lengths {self.ni} and {ni}")
@@ -71,9 +88,15 @@ class Frame(NamedTuple):
                 devices = f"{device_name(self.device)} and {device_name(device)}"
                 raise ValueError(f"their arrays are on different devices, {devices}")
             device = self.device
+        if self.ranges is not None:
+            if ranges is not None and not ranges.agrees_with(self.ranges):
+                raise ValueError("they have different ranges")
+            ranges = self.ranges
+        if self.marks is not None:
+            marks = self.marks.joined(marks)
         if batch != self.batch:
             batch = _broadcast_batches(self.batch, batch)
-        return Frame(batch, ni, nj, library, device)
+        return Frame(batch, ni, nj, library, device, ranges, marks)
 
 
 NO_FRAME = Frame()

@@ -38,8 +38,8 @@ def _selected(
     return parts[0] if len(parts) == 1 else tuple(parts)
 
 
-def _first_column(procedure: Callable[[Engine], Array], engine: Engine) -> Array:
-    return procedure(engine)[..., 0]
+def _first_column(procedure: Callable[..., Array], engine: Engine, **changes: Any) -> Array:
+    return procedure(engine, **changes)[..., 0]
 
 
 class Reductions(Vectors):

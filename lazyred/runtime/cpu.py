@@ -34,6 +34,11 @@ class HostSpace(Space):
         self._blocks.append(block)
         return round_up(block.ctypes.data, 64)
 
+    def copy(self, data: bytes) -> int:
+        address = self.allocate(len(data))
+        ctypes.memmove(address, data, len(data))
+        return address
+
 
 class _Scratch(threading.local):
     """Kept between calls: fresh pages would cost a small reduction more than its arithmetic."""
@@ -71,16 +76,17 @@ class CpuExecutor(Executor):
         return _functions.get(kernel, lambda: llvm.LoadedFunction(kernel.binary, ENTRY))
 
     def launch(self, launch: Launch, space: Space) -> None:
-        (source, function, _), computation, sizes, _ = launch
+        (source, function, _), computation, sizes, *_ = launch
         rows = round_up(sizes.rows, source.plan.row_granule)
         work = sizes.batch * rows * (sizes.columns + 32) * computation.program.work_per_pair
         if computation.reducer is None:
             work *= source.plan.lanes  # Every operand is gathered.
         count = max(1, min(threads.get_num_threads(), work // _WORTH_A_THREAD))
         schedule = _schedule(computation, source.plan, sizes, count)
+        schedule, work_list = launch.with_work_list(schedule, space)
         is_split = computation.reducer is not None and schedule.splits > 1
         state = space.allocate(schedule.tasks * schedule.state_bytes) if is_split else 0
-        table, control = launch.table(schedule, state), _Control()
+        table, control = launch.table(schedule, state, work_list=work_list), _Control()
         scratch_bytes = source.workspace_bytes + (0 if is_split else schedule.state_bytes)
 
         def take_tasks() -> None:

@@ -21,7 +21,14 @@ _word = struct.Struct("=q").pack
 _schedule = lru_cache(256)(scheduling.for_cuda)
 
 
-class LibrarySpace(Space):
+class DeviceSpace(Space):
+    def copy(self, data: bytes) -> int:
+        address = self.allocate(len(data))
+        driver.upload(address, data, len(data), self.stream)
+        return address
+
+
+class LibrarySpace(DeviceSpace):
     """Memory from the array library's allocator, which knows not to reuse it before its stream."""
 
     def __init__(self, library: Library, device: int) -> None:
@@ -66,18 +73,19 @@ class CudaExecutor(Executor):
         return _functions.get((self, kernel.binary), load_functions)
 
     def launch(self, launch: Launch, space: Space) -> None:
-        (source, functions, _), computation, sizes, _ = launch
+        (source, functions, _), computation, sizes, *_ = launch
         plan, schedule = source.plan, _schedule(computation, source.plan, sizes)
         if computation.reducer is None:
             table = _passed(launch.table(schedule), space)
             _launch_plain(functions.main, schedule.tasks, space, table)
             return
+        schedule, work_list = launch.with_work_list(schedule, space)
         blocks, workspace = min(schedule.tasks, MOST_BLOCKS), 0
         if source.workspace_bytes > SHARED_BUDGET:
             blocks = max(1, min(blocks, _GLOBAL_WORKSPACE // source.workspace_bytes))
             workspace = space.allocate(blocks * source.workspace_bytes)
         state = space.allocate(schedule.tasks * schedule.state_bytes)
-        table = _passed(launch.table(schedule, state, workspace), space)
+        table = _passed(launch.table(schedule, state, workspace, work_list), space)
         driver.launch(
             functions.main, blocks, plan.lanes, _shared_bytes(source), space.stream, [table]
         )
@@ -99,11 +107,7 @@ def _launch_plain(function: Any, items: int, space: Space, *values: bytes) -> No
 
 
 def _passed(table: bytes, space: Space) -> bytes:
-    if len(table) <= 8 * MOST_WORDS_BY_VALUE:
-        return table
-    address = space.allocate(len(table))
-    driver.upload(address, table, len(table), space.stream)
-    return _word(address)
+    return table if len(table) <= 8 * MOST_WORDS_BY_VALUE else _word(space.copy(table))
 
 
 @cache

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from lazyred.arrays import HOST, Array, Library, Memory
 from lazyred.runtime.cache import Memo
 from lazyred.runtime.executor import Compiler, Shape
+from lazyred.sparse.pattern import Pattern
+from lazyred.sparse.ranges import Ranges
 from lazyred_codegen.computation import BRACKETS, Computation, Job, prepare
 from lazyred_codegen.reducers.bracket import TALLIES
 
@@ -31,6 +33,11 @@ class Call(NamedTuple):
     columns: int
     placement: Placement
     pool: int = 0
+    ranges: Ranges | None = None
+    """With the kept axis as rows."""
+
+    def pattern(self) -> Pattern | None:
+        return None if self.ranges is None else self.ranges.pattern(self.rows, self.columns)
 
     def output_shape(self, width: int) -> tuple[int, ...]:
         if self.job.method == "values":
@@ -83,7 +90,9 @@ def execute(call: Call, operands: Sequence[Any]) -> list[Array]:
     outputs = new_outputs(call, computation)
     if prod(outputs[0].shape):
         inputs = [o if isinstance(o, int | float) else library.memory(o) for o in operands]
-        shape = Shape(call.batch, call.rows, call.columns, call.job.ranks, call.pool)
+        shape = Shape(
+            call.batch, call.rows, call.columns, call.job.ranks, call.pool, call.pattern()
+        )
         run = (
             _run_on_cpu if runs_on == HOST else _run_in_place if home != HOST else _run_by_transfer
         )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from lazyred.arrays import Memory
 from lazyred.runtime.cache import Kernel, Memo, logger
+from lazyred.sparse.pattern import Pattern
 from lazyred_codegen.computation import Computation, Target
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.formula.graph import COLUMN, ROW
@@ -49,6 +50,10 @@ class Space(ABC):
     def allocate(self, size: int) -> int:
         """The address of that many bytes."""
 
+    @abstractmethod
+    def copy(self, data: bytes) -> int:
+        """The address of a copy."""
+
 
 class Shape(NamedTuple):
     batch: tuple[int, ...]
@@ -56,6 +61,7 @@ class Shape(NamedTuple):
     columns: int
     ranks: int = 1
     pool: int = 0
+    pattern: Pattern | None = None
 
 
 class Launch(NamedTuple):
@@ -65,13 +71,24 @@ class Launch(NamedTuple):
     computation: Computation
     sizes: Sizes
     words: list[float]
+    pattern: Pattern | None
 
-    def table(self, schedule: Schedule, state: int = 0, workspace: int = 0) -> bytes:
-        return self.launchable.table.pack(*schedule, state, workspace, *self.words)
+    def with_work_list(self, schedule: Schedule, space: Space) -> tuple[Schedule, int]:
+        """For a sparse pattern, the schedule over its blocks of rows, and the list's address."""
+        if self.pattern is None:
+            return schedule, 0
+        words, row_blocks = self.pattern.work_list(schedule.rows, schedule.task_rows)
+        tasks = schedule.tasks // schedule.row_blocks * row_blocks
+        return schedule._replace(tasks=tasks, row_blocks=row_blocks), space.copy(words.tobytes())
+
+    def table(
+        self, schedule: Schedule, state: int = 0, workspace: int = 0, work_list: int = 0
+    ) -> bytes:
+        return self.launchable.table.pack(*schedule, state, workspace, work_list, *self.words)
 
 
 _launchables: Memo[Launchable] = Memo(1024)
-_MOST_OUTPUTS = len(ADDRESSES) - 2
+_MOST_OUTPUTS = sum(name.startswith("output") for name in ADDRESSES)
 
 
 class Executor(ABC):
@@ -108,7 +125,10 @@ class Executor(ABC):
             *operands,
             *(self._prelude(*p, operands, shape, space) for p in computation.preludes),
         ]
-        size_class = computation.size_class(self.compiler.target, shape.rows, shape.columns)
+        height, columns, pattern = shape.rows, shape.columns, shape.pattern
+        if pattern is not None:
+            height, columns = pattern.typical_height, pattern.pairs // shape.rows
+        size_class = computation.size_class(self.compiler.target, height, columns)
         launchable = self._launchable(computation, size_class)
         words: list[float] = [*outputs, *[0] * (_MOST_OUTPUTS - len(outputs)), *shape.batch]
         for operand in operands:
@@ -118,7 +138,8 @@ class Executor(ABC):
             else:
                 words.append(operand)
         words += launchable.source.widths
-        self.launch(Launch(launchable, computation, Sizes(batch, *shape[1:]), words), space)
+        sizes = Sizes(batch, shape.rows, columns, shape.ranks, shape.pool)
+        self.launch(Launch(launchable, computation, sizes, words, pattern), space)
 
     def _prelude(
         self,

@@ -8,10 +8,10 @@ from numpy.lib.stride_tricks import as_strided
 
 from lazyred.arrays import Memory
 from lazyred.runtime import driver
-from lazyred.runtime.executor import Space
+from lazyred.runtime.cuda import DeviceSpace
 
 
-class TransferSpace(Space):
+class TransferSpace(DeviceSpace):
     """Memory straight from the driver, so that NumPy input needs no GPU array library."""
 
     def __init__(self) -> None:

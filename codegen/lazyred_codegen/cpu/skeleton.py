@@ -62,8 +62,8 @@ class CpuSkeleton(Skeleton):
             self.evaluator.provide(term, Place(row.whole), reader)
         super().hoist_row(row)
 
-    def reduce_long_row(self, row: Value) -> None:
-        builder, lanes, columns = self.builder, self.plan.lanes, self.task.columns
+    def reduce_long_row(self, row: Value, columns: Span) -> None:
+        builder, lanes = self.builder, self.plan.lanes
         lane_zero = builder.offset(0)
         ragged = columns.first + columns.length // lanes * lanes
         for block in self.blocks(Span(columns.first, ragged), lanes * self.plan.block_columns):

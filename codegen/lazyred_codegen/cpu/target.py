@@ -126,9 +126,10 @@ class CpuTarget:
         for number in _claimed(builder, arguments["tasks"]):
             task = decode_task(arguments, number)
             arguments.enter_batch(task.batch)
+            (columns,) = task.columns()
             for row in builder.loop(*task.rows):
-                for first in builder.loop(*task.columns, lanes):
-                    column = builder.consecutive(first, task.columns.stop)
+                for first in builder.loop(*columns, lanes):
+                    column = builder.consecutive(first, columns.stop)
                     emit_values(arguments, program, lists, task.batch, row, column)
         plan = Plan(SizeClass.LONG_ROWS, lanes, lanes)
         return Source(_module_text(builder), plan, arguments.widths, reduces=False)

@@ -57,9 +57,9 @@ class CudaSkeleton(Skeleton):
     def tabulated_columns(self, block: Span) -> Value:
         return self.builder.offset(self.plan.block_columns)
 
-    def reduce_long_row(self, row: Value) -> None:
+    def reduce_long_row(self, row: Value, columns: Span) -> None:
         lanes, thread = self.plan.lanes, self._thread
-        for block in self.task.columns.pieces(lanes * self.plan.block_columns):
+        for block in columns.pieces(lanes * self.plan.block_columns):
             offsets = self.builder.loop(thread, block.length, lanes, unroll=8)
             places = (Place(row, block.first + offset) for offset in offsets)
             self.sweep_long_row(thread, block.first + thread, places)

@@ -14,7 +14,7 @@ from lazyred_codegen.formula.graph import PAIR, Input, Node
 from lazyred_codegen.kernel.builder import Builder
 from lazyred_codegen.kernel.values import Pointer, Value
 
-ADDRESSES = ("state", "workspace", "output0", "output1", "output2")
+ADDRESSES = ("state", "workspace", "work_list", "output0", "output1", "output2")
 
 
 class Schedule(NamedTuple):
@@ -44,6 +44,8 @@ class Signature(NamedTuple):
     batch_rank: int
     slots: tuple[str, ...]
     """For each slot, "array", or the dtype of a number."""
+    is_sparse: bool = False
+    """Whether a work list says which columns each block of rows visits."""
 
     def words(self, slot: str) -> int:
         return 4 + self.batch_rank if slot == "array" else 1
@@ -60,7 +62,7 @@ class Arguments:
 
     def __init__(self, builder: Builder, signature: Signature) -> None:
         self.builder = builder
-        self._signature = signature
+        self.signature = signature
         self._batch_shape = len(Schedule._fields) + len(ADDRESSES)
         self._slot_starts = [self._batch_shape + signature.batch_rank]
         for slot in signature.slots:
@@ -89,14 +91,14 @@ class Arguments:
 
     def enter_batch(self, entry: Value) -> None:
         """Makes later reads refer to this entry of the flattened batch."""
-        builder, rank = self.builder, self._signature.batch_rank
+        builder, rank = self.builder, self.signature.batch_rank
         coordinates = []
         for axis in reversed(range(1, rank)):
             size = builder.argument(self._batch_shape + axis)
             coordinates.append(entry % size)
             entry = entry // size
         coordinates = [entry, *reversed(coordinates)][:rank]
-        for slot, kind in enumerate(self._signature.slots):
+        for slot, kind in enumerate(self.signature.slots):
             if kind == "array":
                 self._arrays[slot] = builder.element_offset(self._strided(slot, 0, coordinates))
 
@@ -122,7 +124,7 @@ class Arguments:
         raw = "uint16" if read.stored in ("float16", "bfloat16") else read.stored
         array = builder.pointer(builder.argument(self._slot_starts[slot]), raw) + self._arrays[slot]
         coordinates = [*(indices[role] for role in read.roles), component]
-        terms = self._strided(slot, self._signature.batch_rank, coordinates)
+        terms = self._strided(slot, self.signature.batch_rank, coordinates)
         element = builder.read_element(array, terms)
         if read.stored == "bfloat16":
             return (element.to("int32") << 16).bits_as("float32")

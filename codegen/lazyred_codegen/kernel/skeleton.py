@@ -77,7 +77,7 @@ class Skeleton(ABC):
     def reduce_wide(self, block: Span) -> None: ...
 
     @abstractmethod
-    def reduce_long_row(self, row: Value) -> None: ...
+    def reduce_long_row(self, row: Value, columns: Span) -> None: ...
 
     @abstractmethod
     def begin_rows(self) -> None:
@@ -97,7 +97,8 @@ class Skeleton(ABC):
         self._for_each_cell(self.reducer.start)
         if plan.size_class is SizeClass.LONG_ROWS:
             self.evaluator.hoist(program.narrow_terms.of_rows, Place(self.task.rows.first))
-            self.reduce_long_row(self.task.rows.first)
+            for columns in self.task.columns():
+                self.reduce_long_row(self.task.rows.first, columns)
         else:
             self._reduce_blocks()
         self._for_each_cell(self.reducer.seal)
@@ -109,7 +110,8 @@ class Skeleton(ABC):
         pairs = plan.block_rows * plan.block_columns
         buffers = [self.allot(step, step.width * pairs) for step in program.steps]
         self.begin_rows()
-        for block in self.blocks(self.task.columns, plan.block_columns):
+        size = plan.block_columns
+        for block in (b for columns in self.task.columns() for b in self.blocks(columns, size)):
             self._stage_columns(block)
             for step, buffer in zip(program.steps, buffers, strict=True):
                 with self._passing_room():

@@ -1,6 +1,6 @@
 """A task in the kernel: which pairs it covers, where its state is, and how it is finished."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -37,22 +37,39 @@ class Task(NamedTuple):
     batch: Value
     rows: Span
     components: Span
-    columns: Span
+    columns: Callable[[], Iterator[Span]]
+    """A loop over its intervals of columns, in ascending order."""
 
 
 def decode_task(arguments: Arguments, number: Value) -> Task:
-    spans = []
-    for count, size, total in (
-        ("splits", "task_columns", "columns"),
-        ("windows", "task_components", "width"),
-        ("row_blocks", "task_rows", "rows"),
-    ):
-        first = number % arguments[count] * arguments[size]
-        spans.append(
-            Span(first, arguments.builder.minimum(first + arguments[size], arguments[total]))
-        )
+    builder, digits = arguments.builder, []
+    for count in ("splits", "windows", "row_blocks"):
+        digits.append(number % arguments[count])
         number = number // arguments[count]
-    return Task(number, *reversed(spans))
+    split, window, row_block = digits
+
+    def piece(position: Value, size: str, total: str) -> Span:
+        first = position * arguments[size]
+        return Span(first, builder.minimum(first + arguments[size], arguments[total]))
+
+    components = piece(window, "task_components", "width")
+    if not arguments.signature.is_sparse:
+        columns = piece(split, "task_columns", "columns")
+        return Task(
+            number, piece(row_block, "task_rows", "rows"), components, lambda: iter([columns])
+        )
+
+    words = arguments.pointer("work_list", "int64")
+    entry = words + 4 * row_block
+
+    def shares_of_intervals() -> Iterator[Span]:
+        for at in builder.loop(entry[2], entry[3], 2):
+            start, stop = words[at], words[at + 1]
+            share = (stop - start - 1) // arguments["splits"] + 1
+            first = start + split * share
+            yield Span(first, builder.minimum(first + share, stop))
+
+    return Task(number, Span(entry[0], entry[1]), components, shares_of_intervals)
 
 
 class States:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeAlias
 
-from lazyred_codegen.dtypes import ITEM_BYTES
+from lazyred_codegen.dtypes import ITEM_BYTES, greatest
 from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.kernel.arguments import Arguments
 from lazyred_codegen.kernel.program import NARROW
@@ -157,6 +157,11 @@ def either(conditions: Iterator[Value]) -> Value:
     for condition in conditions:
         result = result | condition
     return result
+
+
+def reported_index(index: Value) -> Value:
+    """-1 for a slot that no column has filled, which takes sparse ranges."""
+    return index.builder.select(index.equals(greatest(index.dtype)), -1, index)
 
 
 def order_reversed(formula: Node) -> Node:

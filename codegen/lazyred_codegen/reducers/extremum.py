@@ -15,6 +15,7 @@ from lazyred_codegen.reducers.base import (
     Write,
     either,
     order_reversed,
+    reported_index,
 )
 
 
@@ -77,4 +78,4 @@ class Extremum(ScalarReducer):
         if self.largest:
             value = -value if is_float(self.dtype) else ~value
         write(0, 0, value)
-        write(1, 0, index)
+        write(1, 0, reported_index(index))

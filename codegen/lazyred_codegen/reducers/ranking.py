@@ -21,6 +21,7 @@ from lazyred_codegen.reducers.base import (
     Write,
     either,
     order_reversed,
+    reported_index,
 )
 
 _MOST_IN_REGISTERS = 32
@@ -106,7 +107,8 @@ class Ranking(Reducer):
     def finish(self, cell: Cell, write: Write) -> None:
         for rank in cell.arguments.builder.loop(0, cell.arguments["ranks"]):
             key, column = _read(cell, rank)
-            value = self.value(key)
+            column = reported_index(column)
+            value = key.builder.select(column < 0, greatest(self.dtype), self.value(key))
             if self.largest:
                 value = 0 - value if is_float(self.dtype) else ~value
             write(0, rank, value)

@@ -1,0 +1,1 @@
+"""Block-sparse reductions, which visit only some rectangles of pairs."""

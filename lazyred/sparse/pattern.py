@@ -1,0 +1,109 @@
+"""A set of pairs, as blocks of rows that each visit some intervals of columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lazyred.arrays import Array
+
+
+def _running_total(steps_at: Array, steps: Array, length: int) -> Array:
+    """For each place, the sum of `steps` over the (start, stop) intervals that hold it."""
+    changes = np.zeros(length + 1, np.int64)
+    np.add.at(changes, steps_at[:, 0], steps)
+    np.add.at(changes, steps_at[:, 1], -steps)
+    return changes.cumsum()[:-1]
+
+
+def _scrambled(numbers: Array, seed: int) -> Array:
+    bits = (numbers.astype(np.uint64) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
+    return (bits ^ (bits >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    """Rectangles that are not empty, do not overlap, and are sorted by row and then by column.
+
+    Two of them have the same rows, or none in common. Each array holds (start, stop) pairs.
+    """
+
+    rows: Array
+    columns: Array
+
+    @cached_property
+    def areas(self) -> Array:
+        return np.diff(self.rows)[:, 0] * np.diff(self.columns)[:, 0]
+
+    @cached_property
+    def pairs(self) -> int:
+        return int(self.areas.sum())
+
+    @cached_property
+    def _block_starts(self) -> Array:
+        """The first rectangle of each block of rows."""
+        return np.flatnonzero(np.diff(self.rows[:, 0], prepend=-1))
+
+    @cached_property
+    def typical_height(self) -> int:
+        """The rows of a block, averaged over the work."""
+        return self.pairs // max(1, int(np.diff(self.columns).sum()))
+
+    def fingerprint(self, transposed: bool = False) -> int:
+        """Equal for equal sets of pairs, however they are cut into rectangles."""
+        sides = (self.columns, self.rows) if transposed else (self.rows, self.columns)
+        across, down = (np.diff(_scrambled(side, seed)) for seed, side in enumerate(sides))
+        return int((across * down).sum())
+
+    def counts(self, rows: int) -> Array:
+        """How many columns each row visits."""
+        return _running_total(self.rows, np.diff(self.columns)[:, 0], rows)
+
+    def mask(self, rows: int, columns: int) -> Array:
+        corners = np.zeros((rows + 1, columns + 1), np.int8)
+        for r, c, sign in ((0, 0, 1), (0, 1, -1), (1, 0, -1), (1, 1, 1)):
+            np.add.at(corners, (self.rows[:, r], self.columns[:, c]), sign)
+        return corners.cumsum(0, np.int8).cumsum(1, np.int8)[:-1, :-1] != 0
+
+    def diagonal(self, length: int) -> Array:
+        starts = np.maximum(self.rows[:, 0], self.columns[:, 0])
+        stops = np.minimum(self.rows[:, 1], self.columns[:, 1])
+        crossed = np.stack([starts, stops], 1)[starts < stops]
+        return _running_total(crossed, np.ones(len(crossed), np.int64), length) > 0
+
+    def pairs_at(self, places: Array) -> tuple[Array, Array]:
+        """The rows and columns of the pairs that are at `places`, counting through them all."""
+        ends = self.areas.cumsum()
+        which = np.searchsorted(ends, places, side="right")
+        down, across = np.divmod(
+            places - (ends - self.areas)[which], np.diff(self.columns)[which, 0]
+        )
+        return self.rows[which, 0] + down, self.columns[which, 0] + across
+
+    def within_rows(self, start: int, stop: int) -> Pattern:
+        rows = self.rows.clip(start, stop) - start
+        inside = rows[:, 0] < rows[:, 1]
+        return Pattern(rows[inside], self.columns[inside])
+
+    def work_list(self, rows: int, task_rows: int) -> tuple[Array, int]:
+        """What a sparse kernel reads, and the number of its row blocks.
+
+        Each has four words: its rows, and where in the same array its intervals of columns start
+        and stop. Rows that visit nothing have blocks too, which write their neutral result.
+        """
+        firsts = self._block_starts
+        edges = np.concatenate([[0], self.rows[firsts].ravel(), [rows]])
+        bounds = np.repeat(np.append(firsts, len(self.rows)), 2)
+        pieces = -(-np.diff(edges) // task_rows)
+        block = np.repeat(np.arange(len(pieces)), pieces)
+        starts = (
+            edges[block] + (np.arange(len(block)) - (pieces.cumsum() - pieces)[block]) * task_rows
+        )
+        stops = np.minimum(starts + task_rows, edges[block + 1])
+        intervals = [4 * len(block) + 2 * bounds[block + side] for side in (0, 1)]
+        words = np.concatenate(
+            [np.stack([starts, stops, *intervals], 1).ravel(), self.columns.ravel()]
+        )
+        return words.astype(np.int64), len(block)
