@@ -9,9 +9,11 @@ import torch
 from scipy.sparse.linalg import aslinearoperator, cg, eigsh
 from torch.autograd import forward_ad
 
-from lazyred import ConvergenceWarning, LazyTensor, Vi, Vij, Vj, solvers
+from lazyred import ConvergenceWarning, LazyTensor, Vi, Vij, Vj, ranges_from_batches, solvers
 from tests.dense import assert_close, assert_equal, normal, squared_distances
 from tests.targets import numpy
+
+pytestmark = pytest.mark.filterwarnings("error::lazyred.ConvergenceWarning")
 
 M = 24
 X, B = normal(M, 2, dtype="float64"), normal(M, 3, dtype="float64")
@@ -43,6 +45,14 @@ def test_batches_broadcast_and_jacobi_agrees(target):
         target.array(b), alpha=1, eps=1e-13, preconditioner="jacobi"
     )
     assert_close(a, np.linalg.solve(shifted(x, 1), b))
+
+
+def test_ranges_pass_through(target):
+    groups = np.arange(M) // 10
+    a = gaussian(target.array(X)).solve(
+        target.array(B), alpha=1, eps=1e-13, ranges=ranges_from_batches(groups)
+    )
+    assert_close(a, np.linalg.solve(shifted(X, 1) * (groups[:, None] == groups), B))
 
 
 def test_every_form_of_b():
@@ -198,12 +208,21 @@ def derivatives(solution, arguments, order):
 
 def test_gradients_of_higher_orders(torch_target):
     arguments = inputs(torch_target.tensor, requires_grad=True)
-    order = 1 if torch_target.is_emulated else 3
+    order = 2 if torch_target.is_emulated else 3
     results, references = (
         derivatives(f, arguments, order) for f in (lazy_solution, dense_solution)
     )
     for result, reference in zip(results, references, strict=True):
         assert_close(result, numpy(reference), 1e-10)
+
+
+def test_gradients_with_var_and_batches():
+    def solution(x, b, alpha):
+        v = Vj(torch.zeros_like(b))
+        terms = gaussian(torch.stack([x, 2 * x])) * (v + v.sum(-1))
+        return terms.solve(b, var=v, alpha=alpha, eps=1e-13)
+
+    assert torch.autograd.gradcheck(solution, inputs(requires_grad=True), fast_mode=True)
 
 
 def test_a_small_cotangent_keeps_its_gradient():

@@ -69,7 +69,7 @@ def solve(
 
     def precondition(vectors: Array, _: Any, divisors: Array | None, *__: Any) -> Array:
         if preconditioner is not None:
-            return checked("the preconditioner", preconditioner(vectors), vectors)
+            return library.detached(checked("the preconditioner", preconditioner(vectors), vectors))
         return vectors if divisors is None else vectors / divisors
 
     divisors = None
