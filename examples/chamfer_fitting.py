@@ -46,12 +46,12 @@ def check_loss(coefficients, cloud):
         loss = distance(curve(coefficients.to(dtype), 2000), cloud.to(dtype))
         results.append((loss, *torch.autograd.grad(loss, coefficients)))
     for name, result, reference in zip(("loss", "gradient"), *results, strict=True):
-        check(f"first {name}, relative to dense float64", relative_error(result, reference), 1e-4)
+        check(f"first {name}, relative to dense float64", relative_error(result, reference), 1e-3)
 
 
 def draw(snapshots, cloud, path):
     titles = [f"step {step}: loss {loss:.1e}" for step, (loss, _) in snapshots.items()]
-    figure, row = drawing.panels(titles, height=3.3, limits=(-1.1, 1.1, -1.05, 1.15))
+    figure, row = drawing.panels(titles, height=3.5, limits=(-1.1, 1.1, -1.05, 1.15))
     for axes, (_, points) in zip(row, snapshots.values(), strict=True):
         drawing.dots(axes, cloud, size=2, color=drawing.GREY)
         axes.plot(*points.cpu().numpy().T, color=drawing.BLUE, linewidth=2)

@@ -47,13 +47,13 @@ def check_step(pixels, palette):
 def draw(photograph, results, path):
     distinct = len(photograph.reshape(-1, 3).unique(dim=0))
     titles = [f"{distinct:,} colours", *(f"{len(palette)} colours" for palette, _ in results)]
-    figure, row = drawing.panels(titles, height=3.55)
+    figure, row = drawing.panels(titles, height=3.7)
     height, width, _ = photograph.shape
-    row[0].imshow(photograph.cpu(), extent=(0, width, 0, height))
+    row[0].imshow(photograph.numpy(force=True), extent=(0, width, 0, height))
     for axes, (palette, image) in zip(row[1:], results, strict=True):
         swatches = palette[palette.sum(1).argsort()][None]
-        axes.imshow(image.cpu(), extent=(0, width, 0, height))
-        axes.imshow(swatches.cpu(), extent=(0, width, -0.12 * height, -0.02 * height))
+        axes.imshow(image.numpy(force=True), extent=(0, width, 0, height))
+        axes.imshow(swatches.numpy(force=True), extent=(0, width, -0.12 * height, -0.02 * height))
     for axes in row:
         axes.axis((0, width, -0.12 * height, height))
     figure.supxlabel(CREDIT, fontsize=9, color=drawing.INK)

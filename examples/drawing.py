@@ -10,6 +10,7 @@ INK, GREY, BLUE, ORANGE = "#22303c", "#c3cad3", "#1f6fb2", "#e8710a"
 def panels(titles, height, limits=None):
     """A row of titled axes. `limits` are (left, right, bottom, top), the same for all."""
     figure = Figure(figsize=(12, height), dpi=100, layout="constrained")
+    figure.get_layout_engine().set(h_pad=0.12, w_pad=0.08)
     row = figure.subplots(1, len(titles))
     for axes, title in zip(row, titles, strict=True):
         axes.set_title(title, color=INK, fontsize=13)

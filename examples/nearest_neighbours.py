@@ -40,7 +40,7 @@ def compare(A, B, K):
         "dense, torch.cdist": lambda: torch.cdist(A, B).topk(K, largest=False),
     }
     for name, search in searches.items():
-        first, *later = (milliseconds(search) for _ in range(4))
+        first, *later = (milliseconds(search) for _ in range(3))
         print(f"  {name:24} first call {first:7.1f} ms, warm {min(later):7.1f} ms")
 
     values, indices = nearest(A, B, K)

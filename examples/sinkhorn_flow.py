@@ -49,10 +49,10 @@ def polar(radius, angle):
 
 def draw(snapshots, target, hues, path):
     titles = [f"step {step}" if step else "start" for step in snapshots]
-    figure, row = drawing.panels(titles, height=3.3, limits=(-1.0, 1.15, -1.12, 0.98))
+    figure, row = drawing.panels(titles, height=3.2, limits=(-0.9, 1.12, -1.02, 0.78))
     for axes, points in zip(row, snapshots.values(), strict=True):
         drawing.dots(axes, target, color=drawing.GREY)
-        drawing.dots(axes, points, c=hues, cmap="hsv")
+        drawing.dots(axes, points, c=hues, cmap="turbo")
     drawing.save(figure, path)
 
 

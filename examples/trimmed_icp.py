@@ -1,4 +1,4 @@
-"""Iterative closest points aligns a scan with a model, though a quarter of the scan is clutter.
+"""Iterative closest points aligns a scan with a model, though a quarter of it is clutter.
 
 Each step matches every scanned point to the model with `min_argmin`, and fits a rigid motion to
 the matches. Clutter drags the plain fit away. Trimming at a `quantile` of the distances ignores it.
@@ -52,7 +52,7 @@ def check_matches(scan, model):
 
 
 def draw(stages, model, path):
-    figure, row = drawing.panels(list(stages), height=3.9, limits=(-1.35, 1.6, -1.0, 1.35))
+    figure, row = drawing.panels(list(stages), height=4.1, limits=(-1.35, 1.6, -0.85, 1.6))
     for axes, (scan, q) in zip(row, stages.values(), strict=True):
         *_, kept = matches(scan, model, q)
         drawing.dots(axes, model, size=60, color=drawing.GREY, label="model")

@@ -40,7 +40,8 @@ if __name__ == "__main__":
     print(f"pred and gt of shape {shape}: {mask.numel():,} residuals, trimmed at q={Q}")
     print(f"  loss {loss.item():.6f}")
 
-    dense_loss, borderline = dense_trimmed_l1(pred.double(), gt.double(), mask)
+    pred, gt = pred.double(), gt.double()
+    dense_loss, borderline = dense_trimmed_l1(pred, gt, mask)
     (dense_gradient,) = torch.autograd.grad(dense_loss, pred)
     check("loss, relative to dense float64", relative_error(loss, dense_loss), 1e-5)
     check("residuals within rounding of the threshold", borderline.sum(), 10)
