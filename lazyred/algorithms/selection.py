@@ -1,5 +1,6 @@
 """Minima, maxima and rankings, with gradients through the selected pairs alone."""
 
+from lazyred.algorithms import euclidean_filter
 from lazyred.algorithms.totals import as_formula, fold, of_partials
 from lazyred.arrays import Array
 from lazyred.engine import Engine
@@ -24,7 +25,10 @@ def select(
     """
     if axis == PAIR:
         return _over_all_pairs(engine, formula, frame, method, count, with_values)
-    values, indices = engine.reduce(method, [formula], frame, axis, count)
+    if method in ("min", "Kmin") and euclidean_filter.pays(engine, formula, frame, axis, count):
+        values, indices = euclidean_filter.nearest(engine, formula, frame, axis, method, count)
+    else:
+        values, indices = engine.reduce(method, [formula], frame, axis, count)
     if method in ("min", "max"):
         values, indices = values[..., None, :], indices[..., None, :]
     if with_values and is_float(formula.dtype) and engine.is_tracked([formula]):

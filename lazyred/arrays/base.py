@@ -75,6 +75,10 @@ class Library(ABC):
     def order_statistics(self, lines: Array, ranks: Array) -> Array:
         """The entries at NumPy's `ranks` of each sorted line, for NumPy. It may reorder `lines`."""
 
+    def is_capturing(self, device: int) -> bool:
+        """Whether the current stream is being recorded as a CUDA graph."""
+        return False
+
     def to_numpy(self, array: Array) -> Array:
         return self.on_host(array)
 

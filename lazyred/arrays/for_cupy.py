@@ -43,6 +43,9 @@ class CuPy(for_numpy.NumPy):
     def stream(self, device: int) -> int:
         return int(cupy.cuda.get_current_stream(device).ptr)
 
+    def is_capturing(self, device: int) -> bool:
+        return bool(cupy.cuda.get_current_stream(device).is_capturing())
+
     def arange(self, count: int, device: int) -> Array:
         with cupy.cuda.Device(device):
             return cupy.arange(count, dtype="int64")

@@ -89,6 +89,10 @@ class Torch(Library):
         places = torch.as_tensor(ranks, device=lines.device)
         return self.to_numpy(lines.sort(-1)[0].gather(-1, places))
 
+    def is_capturing(self, device: int) -> bool:
+        with torch.cuda.device(device):
+            return bool(torch.cuda.is_current_stream_capturing())
+
     def to_numpy(self, array: Array) -> Array:
         return array.numpy(force=True)
 

@@ -202,8 +202,11 @@ class LlvmBuilder(Builder):
 
         return self.once(("spread", value.text), emit)
 
-    def lane(self, vector: Value, number: int) -> Value:
-        return self.value(f"extractelement {self.typed(vector)}, i32 {number}", vector.dtype, False)
+    def lane(self, vector: Value, number: Value | int) -> Value:
+        if not vector.varying:
+            return vector
+        text = f"extractelement {self.typed(vector)}, {self.typed(self.offset(number))}"
+        return self.value(text, vector.dtype, False)
 
     def lane_numbers(self, dtype: str = "int64") -> Value:
         numbers = ", ".join(f"{_element(dtype)} {number}" for number in range(self.lanes))
@@ -213,9 +216,9 @@ class LlvmBuilder(Builder):
         mask = f"<{self.lanes} x i32> <{', '.join(f'i32 {number}' for number in order)}>"
         return self.value(f"shufflevector {self.typed(a)}, {self.typed(b)}, {mask}", a.dtype, True)
 
-    def transpose(self, rows: Sequence[Value]) -> list[Value]:
-        """As many vectors as lanes, with lanes and vectors exchanged."""
-        half, vectors = self.lanes // 2, list(rows)
+    def transpose(self, square: Pointer) -> None:
+        """Exchanges lanes and vectors in as many consecutive vectors as there are lanes."""
+        half, vectors = self.lanes // 2, [square[n * self.lanes] for n in range(self.lanes)]
         low = [lane // 2 + lane % 2 * self.lanes for lane in range(self.lanes)]
         for _ in range(half.bit_length()):
             vectors = [
@@ -223,7 +226,8 @@ class LlvmBuilder(Builder):
                 for a, b in zip(vectors[:half], vectors[half:], strict=True)
                 for shift in (0, half)
             ]
-        return vectors
+        for n, vector in enumerate(vectors):
+            square[n * self.lanes] = vector
 
     def any(self, condition: Value) -> Value:
         if not condition.varying:

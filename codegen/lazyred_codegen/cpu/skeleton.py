@@ -112,9 +112,7 @@ class CpuSkeleton(Skeleton):
                     for lane in builder.loop(0, lanes):
                         place = Place(self.task.rows.at(rows[0].local + first + lane))
                         square[lane * lanes] = self.evaluator.value(term, component.whole, place)
-                    vectors = builder.transpose([square[n * lanes] for n in range(lanes)])
-                    for n, vector in enumerate(vectors):
-                        square[n * lanes] = vector
+                    builder.transpose(square)
 
     def _provide_rows(
         self, terms: dict[Node, Pointer], rows: Sequence[Index], components: Sequence[Index]

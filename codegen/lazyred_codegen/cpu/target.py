@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from lazyred_codegen.cpu.listed import contract
 from lazyred_codegen.cpu.llvm import LlvmBuilder, Module
 from lazyred_codegen.cpu.machine import Cpu
 from lazyred_codegen.cpu.skeleton import CANCELLED, FINISHING, NEXT_TASK, CpuSkeleton, control
@@ -130,7 +131,7 @@ class CpuTarget:
             for row in builder.loop(*task.rows):
                 for first in builder.loop(*columns, lanes):
                     column = builder.consecutive(first, columns.stop)
-                    emit_values(arguments, program, lists, task.batch, row, column)
+                    emit_values(arguments, program, lists, task.batch, row, column, contract)
         plan = Plan(SizeClass.LONG_ROWS, lanes, lanes)
         return Source(_module_text(builder), plan, arguments.widths, reduces=False)
 

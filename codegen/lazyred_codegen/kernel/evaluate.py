@@ -184,7 +184,7 @@ class Evaluator:
         total = builder.variable(fold_identity(fold), fold.dtype, varying)
         for start in builder.loop(0, stop, SUM_BLOCK):
             block = builder.variable(fold_identity(fold), fold.dtype, varying)
-            for position in builder.loop(start, builder.minimum(start + SUM_BLOCK, stop)):
+            for position in builder.loop(start, builder.minimum(start + SUM_BLOCK, stop), unroll=4):
                 block.set((yield from self._fold_in(fold, block.get(), first + position)))
             total.set(fold_combine(fold, total.get(), block.get()))
         return total.get()

@@ -1,9 +1,11 @@
 """The second skeleton: a formula's values at given pairs, with no reduction."""
 
-from lazyred_codegen.formula.graph import PAIR, Input
+from collections.abc import Callable
+
+from lazyred_codegen.formula.graph import PAIR, Input, Node
 from lazyred_codegen.kernel.arguments import Arguments
 from lazyred_codegen.kernel.evaluate import Evaluator, Place
-from lazyred_codegen.kernel.program import Program
+from lazyred_codegen.kernel.program import Program, is_contraction
 from lazyred_codegen.kernel.skeleton import strided
 from lazyred_codegen.kernel.values import Value
 
@@ -15,11 +17,12 @@ def emit_values(
     batch: Value,
     row: Value,
     column: Value,
+    contract: Callable[[Evaluator, Node, Place], None] | None = None,
 ) -> None:
     """Writes one place of an output of shape (batch, rows, columns, width).
 
     With `lists`, the slots of two index arrays, there is one row, and `column` picks the pair from
-    them. Without, the place is the pair.
+    them. Without, the place is the pair. A target may bring its own way to `contract`.
     """
     builder, evaluator = arguments.builder, Evaluator(arguments)
     place = Place(row, column)
@@ -29,6 +32,9 @@ def emit_values(
         place = Place(i, j, column)
 
     for step in program.steps:
+        if contract is not None and is_contraction(step):
+            contract(evaluator, step, place)
+            continue
         if step.width == 1:
             evaluator.hoist((step,), place)
             continue
