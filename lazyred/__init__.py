@@ -1,6 +1,7 @@
 """Fused, exact reductions over all pairs of two point sets."""
 
 from lazyred.array_quantiles import nanquantile, quantile, trimmed_mean, trimmed_sum
+from lazyred.array_scans import logcumsumexp
 from lazyred.complex_tensor import ComplexLazyTensor
 from lazyred.keops.install import install_as_pykeops
 from lazyred.reduction import Reduction
@@ -28,6 +29,7 @@ __all__ = [
     "from_sympy",
     "get_num_threads",
     "install_as_pykeops",
+    "logcumsumexp",
     "nanquantile",
     "quantile",
     "ranges_from_batches",

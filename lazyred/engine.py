@@ -11,7 +11,7 @@ from lazyred.notation.operands import Frame, Operand, array_leaf
 from lazyred.runtime.cache import Kernel
 from lazyred.runtime.dispatch import Call, Placement, computation_of, execute, new_outputs
 from lazyred.runtime.executor import Compiler
-from lazyred_codegen.computation import Job
+from lazyred_codegen.computation import Computation, Job
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, where
 from lazyred_codegen.formula.listing import Listing, from_listing, to_listing
 
@@ -43,7 +43,7 @@ class Engine:
     def __init__(self, placement: Placement, fast_math: bool) -> None:
         self.placement = placement
         self.library = placement.library
-        self._fast_math = fast_math
+        self.fast_math = fast_math
 
     def leaf(self, array: Array, roles: tuple[int, int]) -> Node:
         """An array of shape (*batch, a, b, width), as a formula."""
@@ -80,7 +80,7 @@ class Engine:
         listing, operands = self._numbered(formulas)
         is_long, is_sparse = reduced > LONGEST_SHORT_AXIS, ranges is not None
         job = Job(
-            listing, method, len(frame.batch), self._fast_math, axis, count, is_long, is_sparse
+            listing, method, len(frame.batch), self.fast_math, axis, count, is_long, is_sparse
         )
         return self._run(
             Call(job, frame.batch, kept, reduced, self.placement, pool, ranges), operands
@@ -143,7 +143,7 @@ class Engine:
         *lists: Array,
     ) -> Array:
         listing, operands = self._numbered([formula])
-        job = Job(listing, method, len(batch), self._fast_math)
+        job = Job(listing, method, len(batch), self.fast_math)
         return self._run(Call(job, batch, rows, columns, self.placement), [*operands, *lists])[0]
 
     def _run(self, call: Call, operands: Sequence[Any]) -> list[Array]:
@@ -166,10 +166,13 @@ class Rehearsal(Engine):
         self._compiler = compiler
         self.kernels: dict[Kernel, None] = {}
 
-    def _run(self, call: Call, operands: Sequence[Any]) -> list[Array]:
-        computation = computation_of(call.job)
+    def compile(self, computation: Computation) -> None:
         if self._compiler is not None:
             self.kernels.update(dict.fromkeys(self._compiler.kernels(computation)))
+
+    def _run(self, call: Call, operands: Sequence[Any]) -> list[Array]:
+        computation = computation_of(call.job)
+        self.compile(computation)
         outputs = [output.owner for output in new_outputs(call, computation)]
         for output in outputs:
             output[...] = 0

@@ -20,6 +20,7 @@ from lazyred_codegen.formula.graph import (
 from lazyred_codegen.formula.listing import Listing, from_listing
 from lazyred_codegen.formula.rewrites import lowered
 from lazyred_codegen.kernel.arguments import Signature
+from lazyred_codegen.kernel.listed import EmitPlace
 from lazyred_codegen.kernel.plan import SizeClass, Source
 from lazyred_codegen.kernel.program import NARROW, Program, has_own_loop
 from lazyred_codegen.reducers import Bracket, Extremum, LogSumExp, Product, Reducer, Sum, ranking
@@ -60,6 +61,8 @@ class Target(Protocol):
     def values(
         self, program: Program, signature: Signature, lists: tuple[int, int] | None
     ) -> Source: ...
+
+    def at_places(self, program: Program, signature: Signature, emit: EmitPlace) -> Source: ...
 
 
 class Prelude(NamedTuple):

@@ -10,7 +10,7 @@ from lazyred_codegen.cpu.skeleton import CANCELLED, FINISHING, NEXT_TASK, CpuSke
 from lazyred_codegen.formula.graph import PAIR
 from lazyred_codegen.kernel.arguments import Arguments, Signature
 from lazyred_codegen.kernel.evaluate import SUM_BLOCK
-from lazyred_codegen.kernel.listed import emit_values
+from lazyred_codegen.kernel.listed import EmitPlace, emit_values
 from lazyred_codegen.kernel.plan import Plan, SizeClass, Source, Tile, workspace_bytes
 from lazyred_codegen.kernel.program import Program
 from lazyred_codegen.kernel.tasks import Span, States, decode_task
@@ -121,6 +121,12 @@ class CpuTarget:
     def values(
         self, program: Program, signature: Signature, lists: tuple[int, int] | None
     ) -> Source:
+        def emit(arguments: Arguments, batch: Value, row: Value, column: Value) -> None:
+            emit_values(arguments, program, lists, batch, row, column, contract)
+
+        return self.at_places(program, signature, emit)
+
+    def at_places(self, program: Program, signature: Signature, emit: EmitPlace) -> Source:
         lanes = self._lanes(program)
         builder = LlvmBuilder(Module(self.cpu, lanes))
         arguments = Arguments(builder, signature)
@@ -131,7 +137,7 @@ class CpuTarget:
             for row in builder.loop(*task.rows):
                 for first in builder.loop(*columns, lanes):
                     column = builder.consecutive(first, columns.stop)
-                    emit_values(arguments, program, lists, task.batch, row, column, contract)
+                    emit(arguments, task.batch, row, column)
         plan = Plan(SizeClass.LONG_ROWS, lanes, lanes)
         return Source(_module_text(builder), plan, arguments.widths, reduces=False)
 

@@ -8,7 +8,7 @@ from lazyred_codegen.cuda.source import PRELUDE, CudaBuilder
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.formula.graph import PAIR
 from lazyred_codegen.kernel.arguments import Arguments, Signature
-from lazyred_codegen.kernel.listed import emit_values
+from lazyred_codegen.kernel.listed import EmitPlace, emit_values
 from lazyred_codegen.kernel.plan import Plan, SizeClass, Source, Tile, workspace_bytes
 from lazyred_codegen.kernel.program import Program
 from lazyred_codegen.kernel.tasks import Span, States, Task, decode_task
@@ -129,13 +129,18 @@ class CudaTarget:
     def values(
         self, program: Program, signature: Signature, lists: tuple[int, int] | None
     ) -> Source:
+        return self.at_places(
+            program, signature, lambda table, *place: emit_values(table, program, lists, *place)
+        )
+
+    def at_places(self, program: Program, signature: Signature, emit: EmitPlace) -> Source:
         builder = CudaBuilder()
         arguments = Arguments(builder, signature)
         for item in _items(builder, arguments["tasks"]):
             line, column = item // arguments["columns"], item % arguments["columns"]
             batch, row = line // arguments["rows"], line % arguments["rows"]
             arguments.enter_batch(batch)
-            emit_values(arguments, program, lists, batch, row, column)
+            emit(arguments, batch, row, column)
         text = _module_text(arguments, [_entry("evaluate", PLAIN_BLOCK, builder)])
         return Source(
             text, Plan(SizeClass.LONG_ROWS, PLAIN_BLOCK, WARP), arguments.widths, reduces=False

@@ -1,6 +1,7 @@
 """The second skeleton: a formula's values at given pairs, with no reduction."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from lazyred_codegen.formula.graph import PAIR, Input, Node
 from lazyred_codegen.kernel.arguments import Arguments
@@ -8,6 +9,9 @@ from lazyred_codegen.kernel.evaluate import Evaluator, Place
 from lazyred_codegen.kernel.program import Program, is_contraction
 from lazyred_codegen.kernel.skeleton import strided
 from lazyred_codegen.kernel.values import Value
+
+EmitPlace: TypeAlias = Callable[[Arguments, Value, Value, Value], None]
+"""Emits the work at one batch entry, row and column."""
 
 
 def emit_values(

@@ -1,0 +1,63 @@
+"""A scan as executors see it: one computation, launched once for each pass."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from lazyred_codegen.computation import Computation, Target
+from lazyred_codegen.dtypes import ITEM_BYTES
+from lazyred_codegen.formula.graph import literal
+from lazyred_codegen.kernel.arguments import Arguments
+from lazyred_codegen.kernel.plan import SizeClass, Source, ceil_div
+from lazyred_codegen.kernel.program import Program
+from lazyred_codegen.kernel.scan import ChunkWalk, Pass, Scan
+from lazyred_codegen.kernel.values import Value
+
+LONGEST_CHUNK = 16
+"""Each rescaling of a total rounds, so short chunks keep the error logarithmic in the length.
+
+Along an outer axis, a chunk also reads from this many places at once: caches prefetch no more.
+"""
+
+
+class _ChunkProgram(Program):
+    """Tells a target the dtype, and a scheduler the cost of one place, which is a whole chunk."""
+
+    def __init__(self, scan: Scan) -> None:
+        super().__init__([literal(0, scan.dtype)], tiled=False)
+        self._parts = scan.parts
+
+    @cached_property
+    def work_per_pair(self) -> int:
+        return 4 * self._parts * LONGEST_CHUNK
+
+
+@dataclass(frozen=True, eq=False)
+class ScanComputation(Computation):
+    """To be run with one row, and a column for each chunk."""
+
+    scan: Scan = field(kw_only=True)
+
+    def source(self, target: Target, size_class: SizeClass) -> Source:
+        def emit(arguments: Arguments, _batch: Value, _row: Value, column: Value) -> None:
+            ChunkWalk(self.scan, arguments, column).emit()
+
+        return target.at_places(self.program, self.signature, emit)
+
+
+def prepare(scan: Scan) -> ScanComputation:
+    return ScanComputation(_ChunkProgram(scan), scan.signature, scan=scan)
+
+
+def passes(
+    scan: Scan, outer: int, length: int, inner: int, allocate: Callable[[int], int], level: int = 0
+) -> Iterator[Pass]:
+    """Chunks depend on the length alone, so a line's bits do not depend on its neighbours."""
+    chunks = ceil_div(length, LONGEST_CHUNK)
+    sizes = (length, inner, chunks, ceil_div(length, chunks))
+    next_level = 0
+    if chunks > 1:
+        next_level = allocate(outer * chunks * inner * (1 + scan.parts) * ITEM_BYTES[scan.dtype])
+        yield Pass(*sizes, level, next_level, is_going_up=True)
+        yield from passes(scan, outer, chunks, inner, allocate, next_level)
+    yield Pass(*sizes, level, next_level, is_going_up=False)

@@ -1,0 +1,43 @@
+"""Declarations of a formula's arguments, such as "x = Vi(3)"."""
+
+import re
+from collections.abc import Iterable
+
+from lazyred.keops.marks import Placeholder
+from lazyred.keops.placeholders import placeholder
+from lazyred.keops.tokens import NAME
+from lazyred.keops.vocabulary import WIDEST
+from lazyred.tensor import LazyTensor
+
+_ALIAS = re.compile(rf"(?:({NAME})=)?(Vi|Vj|Pm|Var)\(([0-9]{{1,9}}(?:,[0-9]{{1,9}}){{0,2}})\)")
+_CATEGORIES = {"Vi": 0, "Vj": 1, "Pm": 2}
+
+
+def declared(alias: str, position: int) -> tuple[str | None, Placeholder]:
+    """The name, if any, and the placeholder. It takes `position` unless it states its own."""
+    if not isinstance(alias, str):
+        raise TypeError(f'an alias is a string such as "x = Vi(3)", not {type(alias).__name__}')
+    if match := _ALIAS.fullmatch("".join(alias.split())):
+        name, kind, listed = match.groups()
+        numbers = [int(number) for number in listed.split(",")]
+        if kind in _CATEGORIES:
+            numbers = [position] * (len(numbers) == 1) + [*numbers, _CATEGORIES[kind]]
+        if len(numbers) == 3 and 1 <= numbers[1] <= WIDEST:
+            return name, Placeholder(*numbers)
+    raise ValueError(
+        f'cannot read the alias {alias!r:.80}: write "x = Vi(width)" or '
+        f'"x = Vi(position, width)", or the same with Vj or Pm, for a width from 1 to {WIDEST}'
+    )
+
+
+def variables_of(aliases: Iterable[str]) -> dict[str, LazyTensor]:
+    """By name. One that has no name is listed under its declaration."""
+    if isinstance(aliases, str):
+        raise TypeError(f"aliases are a list of strings, such as [{aliases!r:.80}]")
+    variables: dict[str, LazyTensor] = {}
+    for position, alias in enumerate(aliases):
+        name, held = declared(alias, position)
+        if name in variables:
+            raise ValueError(f"the alias {name!r} is declared twice")
+        variables[name or str(held)] = LazyTensor._of(*placeholder(*held))
+    return variables

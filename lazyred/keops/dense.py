@@ -1,0 +1,64 @@
+"""Dense kernel matrices, which KeOps's tests and examples compare their results with."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lazyred.arrays import NUMPY, Array, library_of
+
+T = TypeVar("T")
+
+_RADIAL: dict[str, tuple[Callable[[Any, Array], Array], Callable[[Array], Array]]] = {
+    "gaussian": (lambda module, u: -u, lambda u: -1),
+    "laplacian": (lambda module, u: -module.sqrt(u), lambda u: -0.5 / np.sqrt(u)),
+    "cauchy": (lambda module, u: -module.log1p(u), lambda u: -1 / (1 + u)),
+    "inverse_multiquadric": (lambda module, u: -module.log1p(u) / 2, lambda u: -0.5 / (1 + u)),
+}
+"""A kernel's logarithm and the slope of that, at u = |x - y|^2 / s^2."""
+
+_ANGULAR: dict[str, Callable[[Array, Any], Array]] = {
+    "linear": lambda cosine, s: cosine,
+    "binet": lambda cosine, s: cosine**2,
+    "gaussian_oriented": lambda cosine, s: np.exp(2 * (cosine - 1) / s**2),
+    "gaussian_unoriented": lambda cosine, s: np.exp(2 * (cosine**2 - 1) / s**2),
+}
+
+
+def _named(kernel: str, table: dict[str, T]) -> T:
+    if kernel not in table:
+        raise ValueError(f"unknown kernel {kernel!r}: there are {', '.join(table)}")
+    return table[kernel]
+
+
+def differences(x: Array, y: Array) -> Array:
+    """Of shape (D, M, N)."""
+    return x.T[:, :, None] - y.T[:, None, :]
+
+
+def squared_distances(x: Array, y: Array) -> Array:
+    return (differences(x, y) ** 2).sum(0)
+
+
+def log_kernel(x: Array, y: Array, s: Any, kernel: str) -> Array:
+    logarithm, _ = _named(kernel, _RADIAL)
+    return logarithm((library_of(x) or NUMPY).module, squared_distances(x, y) / s**2)
+
+
+def kernel_matrix(x: Array, y: Array, s: Any, kernel: str) -> Array:
+    return (library_of(x) or NUMPY).module.exp(log_kernel(x, y, s, kernel))
+
+
+def kernel_slope(x: Array, y: Array, s: Any, kernel: str) -> Array:
+    """The kernel's derivative by the squared distance."""
+    _, slope = _named(kernel, _RADIAL)
+    return kernel_matrix(x, y, s, kernel) * slope(squared_distances(x, y) / s**2) / s**2
+
+
+def sphere_kernel(nalpha: Array, nbeta: Array, s: Any, kernel: str) -> Array:
+    """Between two sets of unit vectors."""
+    return _named(kernel, _ANGULAR)(nalpha @ nbeta.T, s)
+
+
+def log_sum_exp(mat: Array, axis: int = 0) -> Array:
+    return np.logaddexp.reduce(mat, axis)

@@ -1,0 +1,77 @@
+"""Makes `import pykeops` give lazyred, in this process and only when asked."""
+
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_SETTINGS = "lazyred.keops.settings"
+_PACKAGES = ("pykeops", "keopscore")
+
+
+def _binding(name: str) -> dict[str, str]:
+    theirs, ours = f"pykeops.{name}", f"lazyred.{name}"
+    inner = ("generic", "generic.generic_red", "generic.generic_ops", "lazytensor.LazyTensor")
+    return {
+        theirs: ours,
+        **{f"{theirs}.{module}": ours for module in ("lazytensor", *inner)},
+        **{f"{theirs}.{module}": f"{ours}.{module}" for module in ("operations", "utils")},
+        **{f"{theirs}.cluster{part}": f"{ours}.cluster" for part in ("", ".matrix", ".utils")},
+    }
+
+
+_MODULES = {
+    **dict.fromkeys(("pykeops", "pykeops.config", "keopscore", "keopscore.config"), _SETTINGS),
+    **_binding("numpy"),
+    **_binding("torch"),
+}
+"""Each of KeOps's modules, and the one of ours whose names it shows."""
+
+
+class _Finder:
+    """Makes each module on first import, so that `import pykeops` does not import torch."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in _MODULES:
+            return None
+        # As a package with no folder, so that no part of the real KeOps is found below it.
+        return ModuleSpec(name, self, origin="lazyred", is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        ours = import_module(_MODULES[module.__name__])
+
+        def attribute(name: str) -> Any:
+            if f"{module.__name__}.{name}" in _MODULES:
+                return import_module(f"{module.__name__}.{name}")
+            if (name == "__version__" or not name.startswith("__")) and hasattr(ours, name):
+                return getattr(ours, name)
+            raise AttributeError(
+                f"module {module.__name__!r}, for which lazyred stands in, "
+                f"has no attribute {name!r}"
+            )
+
+        vars(module).update(__getattr__=attribute, __all__=ours.__all__, __doc__=ours.__doc__)
+
+
+_FINDER = _Finder()
+
+
+def install_as_pykeops() -> None:
+    """From now on `import pykeops` and `import keopscore` give lazyred, installed or not.
+
+    Call it before importing anything that imports them. Calling it again does nothing.
+    """
+    for name in _PACKAGES:
+        module = sys.modules.get(name)
+        if module is not None and getattr(module, "__loader__", None) is not _FINDER:
+            raise RuntimeError(
+                f"the real {name} is already imported, and what imported it would keep using it: "
+                "call lazyred.install_as_pykeops() before importing pykeops, GeomLoss, GPyTorch "
+                "and the like, or start the program with `lazyred run script.py`"
+            )
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)

@@ -1,0 +1,194 @@
+"""The attributes and spellings that KeOps's LazyTensor has beside the common notation."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable
+from math import inf
+from typing import Any, Self
+
+from lazyred.algorithms.totals import as_formula, fold
+from lazyred.arrays import Array
+from lazyred.engine import Engine, placement
+from lazyred.keops.deferred_solve import DeferredSolve
+from lazyred.keops.marks import AXIS_OF_CATEGORY
+from lazyred.keops.placeholders import Filling, marks_of
+from lazyred.notation.formula import Formula
+from lazyred.notation.operands import NO_FRAME, Frame
+from lazyred.notation.reductions import Axis
+from lazyred.notation.solving import Solving
+from lazyred_codegen.formula.graph import PAIR, Node, elementwise, where
+
+_PLAIN = {
+    name: name.lower()
+    for name in ("Sum", "Min", "Max", "ArgMin", "ArgMax", "Min_ArgMin", "Max_ArgMax")
+}
+_RANKINGS = {
+    "KMin": "Kmin", "ArgKMin": "argKmin", "KMin_ArgKMin": "Kmin_argKmin",
+    "KMax": "Kmax", "ArgKMax": "argKmax", "KMax_ArgKMax": "Kmax_argKmax",
+}
+_SOFTMAX = ("SumSoftMaxWeight", "SoftMax")
+_SHIFTED = ("Max_SumShiftExp", "Max_SumShiftExpWeight", "LogSumExpWeight")
+_REDUCTIONS = (*_PLAIN, *_RANKINGS, "LogSumExp", *_SOFTMAX, *_SHIFTED)
+
+
+def _maximum_and_shifted_sums(
+    engine: Engine, exponent: Node, weight: Node | None, frame: Frame, axis: int
+) -> Array:
+    """m = max(x), then sum(w exp(x - m)). m has no gradient, which m + log(sum) does not need."""
+    if axis == PAIR:
+        raise ValueError("Max_SumShiftExp reduces over i or over j, not over both")
+    maximum = engine.reduce("max", [elementwise("detach", exponent)], frame, axis)[0]
+    maximum = engine.library.detached(maximum)
+    shifted = where(exponent.equals(-inf), -inf, exponent - as_formula(engine, maximum, axis))
+    terms = elementwise("exp", shifted)
+    sums = fold(engine, terms if weight is None else terms * weight, frame, axis)
+    return engine.library.module.concatenate([maximum, sums], -1)
+
+
+def _over_i_or_j(name: str) -> Callable[..., Any]:
+    def twin(self: KeOpsMethods, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
+        axis = dim if axis is None else axis
+        self._axis(axis)
+        return getattr(self, name)(axis, **options)
+
+    twin.__doc__ = f"`{name}` over i or j, and never over components."
+    return twin
+
+
+def _synonym(name: str) -> Callable[..., Any]:
+    def twin(self: KeOpsMethods, *arguments: Any, **keywords: Any) -> Any:
+        return getattr(self, name)(*arguments, **keywords)
+
+    twin.__doc__ = f"The same as `{name}`."
+    return twin
+
+
+class KeOpsMethods(Solving):
+    __slots__ = ()
+
+    is_complex = False
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        """With the width even if it is 1, in real numbers. GeomLoss knows a LazyTensor by it."""
+        return self._frame.shape(self.ndim * (2 if self.is_complex else 1))
+
+    @property
+    def axis(self) -> int | None:
+        """Of a variable: 0 if i indexes it, 1 if j does, 2 for a parameter. Otherwise None."""
+        node = self.real._node  # type: ignore[attr-defined]
+        is_list = node.op == "concat" and all(part.op == "number" for part in node.args)
+        is_variable = is_list or (node.op in ("array", "number") and node.axes != PAIR)
+        return AXIS_OF_CATEGORY.index(node.axes) if is_variable else None
+
+    @property
+    def backend(self) -> str | None:
+        """Once assigned, the default `backend=` of this formula and of those built from it."""
+        return marks_of(self).backend
+
+    @backend.setter
+    def backend(self, backend: str | None) -> None:
+        if backend is not None:
+            placement(NO_FRAME, backend)
+        marks = marks_of(self)._replace(backend=backend)
+        self._frame = self._frame._replace(marks=marks.unless_empty())
+
+    # Placeholders.
+
+    @property
+    def symbolic_variables(self) -> tuple[tuple[int, int, int], ...]:
+        """The (position, width, category) of each placeholder."""
+        return tuple(sorted({held for held, _ in marks_of(self).placeholders}))
+
+    def new_variable_index(self) -> int:
+        """The first position after those of this formula's placeholders."""
+        return marks_of(self).argument_count
+
+    def _filled(self, filling: Filling) -> Self:
+        return self._of(filling.filled(self._node), filling.frame, filling.dtype)
+
+    def __call__(self, *arguments: Any) -> Self:
+        """This formula with arrays for its placeholders: (..., M, D), (..., N, D) or (..., D)."""
+        if not marks_of(self).placeholders:
+            raise ValueError(
+                "only a formula with placeholders, or a reduction made with call=False, is called"
+            )
+        return self._filled(Filling(self._frame, [self._dtype], arguments))
+
+    # Reductions.
+
+    sum_reduction = _over_i_or_j("sum")
+    min_reduction = _over_i_or_j("min")
+    max_reduction = _over_i_or_j("max")
+    argmin_reduction = _over_i_or_j("argmin")
+    argmax_reduction = _over_i_or_j("argmax")
+    min_argmin_reduction = _synonym("min_argmin")
+    max_argmax_reduction = _synonym("max_argmax")
+    Kmin_reduction = _synonym("Kmin")
+    argKmin_reduction = _synonym("argKmin")
+    Kmin_argKmin_reduction = _synonym("Kmin_argKmin")
+    logsumexp_reduction = _synonym("logsumexp")
+    sumsoftmaxweight_reduction = _synonym("sumsoftmaxweight")
+
+    def logsumexp(
+        self, axis: Axis = None, dim: Axis = None, weight: Any = None, **options: Any
+    ) -> Any:
+        """log(sum(weight * exp(F))), without overflow. KeOps also calls the weight `other`."""
+        weight = options.pop("other", None) if weight is None else weight
+        return super().logsumexp(axis, dim, weight, **options)
+
+    def solve(
+        self,
+        b: Any,
+        var: Any = None,
+        call: bool = True,
+        alpha: Any = 1e-10,
+        eps: float = 1e-6,
+        **keywords: Any,
+    ) -> Any:
+        keywords |= {"alpha": alpha, "eps": eps}
+        marks = [marks_of(part) for part in (self, b, var) if isinstance(part, Formula)]
+        if any(mark.placeholders for mark in marks):
+            deferred = DeferredSolve(self, b, var, keywords)
+            return deferred() if call and not deferred.argument_count else deferred
+        if self.backend:
+            keywords.setdefault("backend", self.backend)
+        return super().solve(b, var, call, **keywords)
+
+    solve.__doc__ = Solving.solve.__doc__
+
+    def reduction(
+        self,
+        reduction_op: str,
+        other: Any = None,
+        opt_arg: Any = None,
+        axis: Axis = None,
+        dim: Axis = None,
+        call: bool = True,
+        is_complex: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        """A reduction by its name in Genred. `other` is its weight, and `opt_arg` its K."""
+        name, axis = reduction_op, dim if axis is None else axis
+        options["call"] = call
+        if name not in _REDUCTIONS:
+            close = difflib.get_close_matches(str(name), _REDUCTIONS, 1, cutoff=0)[0]
+            raise ValueError(
+                f"unknown reduction {name!r}; did you mean {close!r}? "
+                f"There are {', '.join(_REDUCTIONS)}"
+            )
+        if name in _PLAIN or name in _RANKINGS:
+            if other is not None:
+                raise ValueError(f"{name} takes no second formula")
+            self._axis(axis)
+            if name in _PLAIN:
+                return getattr(self, _PLAIN[name])(axis, **options)
+            if opt_arg is None:
+                raise ValueError(f"{name} needs K, as opt_arg")
+            return getattr(self, _RANKINGS[name])(opt_arg, axis, **options)
+        if name in _SOFTMAX:
+            return self.sumsoftmaxweight(other, axis, **options)
+        if name in _SHIFTED:
+            return self._exponential(_maximum_and_shifted_sums, other, axis, options)
+        return self.logsumexp(axis, weight=other, **options)

@@ -1,0 +1,139 @@
+"""Leaves that stand for arguments, and the formula that results once those are given.
+
+A placeholder is a float64 leaf without a dtype of its own, like a constant. Filling it gives the
+whole formula the precision of its arrays.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+from lazyred.arrays import NUMPY, Array, Library, library_of
+from lazyred.keops.marks import AXIS_OF_CATEGORY, NO_MARKS, Marks, Placeholder
+from lazyred.notation.formula import Formula, Parts, parts_of
+from lazyred.notation.operands import NO_FRAME, Frame, pairs
+from lazyred_codegen.dtypes import computed_as, is_float
+from lazyred_codegen.formula import graph
+from lazyred_codegen.formula.graph import Input, Node
+
+LAST_POSITION = 65_535
+
+
+def is_placeholder(x: Any) -> bool:
+    return type(x) is tuple and len(x) == 3 and all(isinstance(n, numbers.Integral) for n in x)
+
+
+def placeholder(position: int, width: int, category: int) -> Parts:
+    if not (0 <= position <= LAST_POSITION and width >= 1 and category in (0, 1, 2)):
+        raise ValueError(
+            f"a placeholder has a position from 0 to {LAST_POSITION}, a positive width and a "
+            f"category of 0, 1 or 2; not {(position, width, category)}. For a constant vector, "
+            "use a list"
+        )
+    held, axis = Placeholder(int(position), int(width), int(category)), AXIS_OF_CATEGORY[category]
+    node = graph.array(Input(held, "float64", (axis, 0)), held.width, "float64")
+    return node, NO_FRAME._replace(marks=Marks(frozenset({(held, axis)}))), None
+
+
+def marks_of(formula: Formula) -> Marks:
+    return formula._frame.marks or NO_MARKS
+
+
+def _as_real(array: Array, library: Library) -> Array:
+    """Complex numbers are read as KeOps stores them: each real part before its imaginary part."""
+    if not library.describe(array)[0].startswith("complex"):
+        return array
+    parts = library.module.stack([array.real, array.imag], -1)
+    return parts.reshape(*array.shape[:-1], 2 * math.prod(array.shape[-1:]))
+
+
+def _parts_of_argument(value: Any, held: Placeholder, axis: int, batch_rank: int) -> Parts:
+    library = library_of(value)
+    if library is None and axis:
+        raise TypeError(
+            f"argument {held.position}, {held}, is an array, not {type(value).__name__}"
+        )
+    value = value if library is None else _as_real(value, library)
+    shape = tuple(getattr(value, "shape", ()))
+    if axis and len(shape) >= 2 and shape[-1] == held.width:
+        assert library is not None
+        node, frame, dtype = pairs(value[..., None, :], library)
+        # A length of 1 is a real length here, and does not broadcast.
+        leaf = graph.array(node.detail._replace(roles=(axis, 0)), node.width, node.dtype)
+        return leaf, frame._replace(ni=None).resized(axis, shape[-2]), dtype
+    if not axis:
+        if len(shape) > batch_rank + 1 and math.prod(shape) == held.width:
+            value, shape = value.reshape(-1), (held.width,)
+        if len(shape) <= batch_rank + 1:
+            parts = parts_of(value[..., None, None, :] if shape else value)
+            if parts[0].width == held.width:
+                return parts
+    layout = ("..., M, ", "..., N, ", "..., " if batch_rank else "")[held.category]
+    raise ValueError(
+        f"argument {held.position}, {held}, must have the shape ({layout}{held.width}"
+        f"{'' if layout else ','}), not {shape or f'that of {value!r:.40}'}"
+    )
+
+
+def _in_precision(node: Node, dtype: str) -> Node:
+    if node.op == "literal":
+        value = float(node.detail)
+        if dtype == "float32" and value and math.isfinite(value):
+            # Guards against overflow were written for float64, and must stay finite.
+            value = math.copysign(min(max(abs(value), 2.0**-126), 2.0**126), value)
+        return graph.literal(value, dtype)
+    if not node.args or node.op == "cast":
+        return (node.args[0] if node.args else node).to(dtype)
+    return Node(node.op, node.args, node.detail, node.width, dtype)
+
+
+class Filling:
+    """The arguments of one call, checked against each other and against the arrays in `frame`."""
+
+    def __init__(
+        self, frame: Frame, dtypes: Sequence[str | None], arguments: Sequence[Any]
+    ) -> None:
+        marks = frame.marks or NO_MARKS
+        if len(arguments) != marks.argument_count:
+            raise ValueError(f"expected {marks.argument_count} arguments, not {len(arguments)}")
+        wanted = sorted(marks.placeholders)
+        ranks = [getattr(arguments[held.position], "ndim", 2) - 2 for held, axis in wanted if axis]
+        batch_rank = max([len(frame.batch), *ranks])
+
+        self.frame = frame._replace(marks=Marks(backend=marks.backend).unless_empty())
+        self._leaves: dict[tuple[Placeholder, int], Node] = {}
+        known = set(dtypes)
+        for held, axis in wanted:
+            value = arguments[held.position]
+            self._leaves[held, axis], own, dtype = _parts_of_argument(value, held, axis, batch_rank)
+            known.add(dtype)
+            try:
+                self.frame = self.frame.joined(own)
+            except (TypeError, ValueError) as error:
+                raise type(error)(
+                    f"argument {held.position}, {held}, does not fit the other arrays: {error}"
+                ) from None
+
+        library = self.frame.library or NUMPY
+        floats = sorted(dtype for dtype in known if dtype and is_float(dtype))
+        self.dtype = floats[0] if floats else library.default_float()
+        for other in floats[1:]:
+            self.dtype = library.promote(self.dtype, other)
+
+    def variable(self, leaf: Node) -> Formula:
+        """The array that fills one placeholder, as it is stored."""
+        return Formula._of(self._leaves[leaf.detail.source, leaf.axes], self.frame, self.dtype)
+
+    def filled(self, root: Node) -> Node:
+        computed = computed_as(self.dtype)
+
+        def fill(node: Node) -> Node:
+            if node.op == "array" and type(node.detail.source) is Placeholder:
+                return self._leaves[node.detail.source, node.axes].to(computed)
+            is_settled = node.dtype == computed and node.op != "cast"
+            return node if is_settled or not is_float(node.dtype) else _in_precision(node, computed)
+
+        return graph.transform([root], fill)[0]

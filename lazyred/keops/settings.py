@@ -1,0 +1,91 @@
+"""What scripts use of the top level of `pykeops`, of `pykeops.config` and of `keopscore`."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+import lazyred
+
+__all__ = [
+    "check_health",
+    "clean_pykeops",
+    "get_build_folder",
+    "set_bin_folder",
+    "set_build_folder",
+    "set_verbose",
+    "test_numpy_bindings",
+    "test_torch_bindings",
+]
+
+__version__ = "2.3"
+"""The release of KeOps whose interface this is."""
+
+verbose = False
+auto_factorize = False
+"""Both can be assigned, to no effect: nothing is printed, and formulas are always factorized."""
+
+
+def _has_gpu() -> bool:
+    from lazyred.runtime import driver, nvrtc
+
+    try:
+        driver.Gpu(0)
+        nvrtc.version()
+    except (RuntimeError, ValueError):
+        return False
+    return True
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, since asking starts CUDA.
+    if name in ("gpu_available", "use_cuda"):
+        return _has_gpu()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def set_verbose(val: bool) -> None:
+    global verbose
+    verbose = bool(val)
+
+
+def get_build_folder() -> str:
+    return str(lazyred.cache_info().path)
+
+
+def set_build_folder(path: str | os.PathLike[str] | None = None) -> None:
+    """Keeps compiled kernels in a folder of their own inside `path`, or in the default place."""
+    if path is None:
+        os.environ.pop("LAZYRED_CACHE_DIR", None)
+    else:
+        os.environ["LAZYRED_CACHE_DIR"] = os.path.join(os.path.abspath(path), "lazyred")
+
+
+set_bin_folder = set_build_folder
+
+
+def clean_pykeops(recompile_jit_binaries: bool = True) -> None:
+    lazyred.clear_cache()
+
+
+def _check_bindings(name: str, points: Any) -> None:
+    total = lazyred.Vi(points).sqdist(lazyred.Vj(points)).sum(1)
+    if total.tolist() != [[10], [5], [13]]:
+        raise RuntimeError(f"lazyred gave a wrong result with {name}: {total}")
+    print(f"lazyred, standing in for pyKeOps, works with {name}.")
+
+
+def test_numpy_bindings() -> None:
+    _check_bindings("NumPy", np.array([[0.0], [1.0], [3.0]]))
+
+
+def test_torch_bindings() -> None:
+    import torch
+
+    _check_bindings("torch", torch.tensor([[0.0], [1.0], [3.0]]))
+
+
+def check_health() -> None:
+    print(f"lazyred {lazyred.__version__}, with kernels in {get_build_folder()}")
+    print(f"GPU: {'available' if _has_gpu() else 'none'}")
+    test_numpy_bindings()

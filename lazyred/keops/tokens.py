@@ -1,0 +1,84 @@
+"""The words of a formula string, its limits, and errors that point into it."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+LONGEST = 100_000
+"""Characters in a formula."""
+DEEPEST = 1_000
+"""Brackets that are open at once."""
+LARGEST_INTEGER = 2**63 - 1
+
+NAME = r"[^\W\d]\w*"
+_TOKEN = re.compile(
+    r"(?P<space>\s+)"
+    r"|(?P<number>(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
+    rf"|(?P<name>{NAME})"
+    r"|(?P<symbol>\*\*|[<>=!]=|[-+*/|<>(),\[\]])"
+    r"|(?P<unknown>.)",
+    re.DOTALL,
+)
+_CLOSERS = {"(": ")", "[": "]"}
+_SHOWN = 36
+
+
+class FormulaError(ValueError):
+    """A mistake in the formula `text`, at the character numbered `position` from 0."""
+
+    def __init__(self, problem: str, text: str, position: int) -> None:
+        super().__init__(problem, text, position)
+        self.problem, self.text, self.position = problem, text, position
+
+    def __str__(self) -> str:
+        start, stop = max(0, self.position - _SHOWN), self.position + _SHOWN
+        before = "..." * (start > 0) + self.text[start : self.position]
+        line = before + self.text[self.position : stop] + "..." * (stop < len(self.text))
+        printable = "".join(c if c.isprintable() else " " for c in line)
+        return (
+            f"at position {self.position}: {self.problem}\n"
+            f"    {printable}\n    {' ' * len(before)}^"
+        )
+
+
+class Token(NamedTuple):
+    kind: str
+    """ "number", "name", "symbol" or "end"."""
+    text: str
+    position: int
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The nearest known name, whatever its case, as the end of a message."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(name[:80].lower(), by_lower_case, 1, cutoff=0)
+    return f"; the nearest known one is {by_lower_case[close[0]]!r}" if close else ""
+
+
+def tokens_of(text: str) -> list[Token]:
+    """Checks the limits and the brackets, before anything is built."""
+    if not isinstance(text, str):
+        raise TypeError(f"a formula is a string, not {type(text).__name__}")
+    if len(text) > LONGEST:
+        raise FormulaError(f"a formula has at most {LONGEST} characters", text, LONGEST)
+    tokens: list[Token] = []
+    opened: list[Token] = []
+    for match in _TOKEN.finditer(text):
+        token = Token(match.lastgroup or "", match.group(), match.start())
+        if token.kind == "unknown":
+            advice = ": write ** for a power" if token.text == "^" else ""
+            raise FormulaError(f"unexpected character {token.text!r}{advice}", text, token.position)
+        if token.text in _CLOSERS:
+            opened.append(token)
+            if len(opened) > DEEPEST:
+                raise FormulaError(f"brackets nest at most {DEEPEST} deep", text, token.position)
+        elif token.text in (")", "]") and not (
+            opened and _CLOSERS[opened.pop().text] == token.text
+        ):
+            raise FormulaError(f"this {token.text!r} closes nothing", text, token.position)
+        if token.kind != "space":
+            tokens.append(token)
+    if opened:
+        raise FormulaError(f"this {opened[-1].text!r} is never closed", text, opened[-1].position)
+    return [*tokens, Token("end", "", len(text))]

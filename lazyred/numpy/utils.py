@@ -1,0 +1,17 @@
+"""The dense helpers of `pykeops.numpy.utils`."""
+
+from lazyred.keops.dense import differences, log_sum_exp, squared_distances
+from lazyred.keops.dense import kernel_matrix as np_kernel
+from lazyred.keops.dense import kernel_slope as grad_np_kernel
+from lazyred.keops.dense import log_kernel as log_np_kernel
+from lazyred.keops.dense import sphere_kernel as np_kernel_sphere
+
+__all__ = [
+    "differences",
+    "grad_np_kernel",
+    "log_np_kernel",
+    "log_sum_exp",
+    "np_kernel",
+    "np_kernel_sphere",
+    "squared_distances",
+]

@@ -1,0 +1,35 @@
+"""What `pykeops.torch` offers. The classes are lazyred's own, and take any library's arrays."""
+
+import torch as _torch  # noqa: F401  Libraries take an ImportError here to mean that it is missing.
+
+from lazyred.complex_tensor import ComplexLazyTensor
+from lazyred.keops.genred import (
+    Genred,
+    generic_argkmin,
+    generic_argmin,
+    generic_logsumexp,
+    generic_sum,
+)
+from lazyred.keops.kernel_solve import KernelSolve
+from lazyred.keops.tokens import FormulaError
+from lazyred.tensor import LazyTensor, Pm, Vi, Vj
+from lazyred.torch import cluster
+from lazyred.torch_compile import hide_from_tracer
+
+__all__ = [
+    "ComplexLazyTensor",
+    "FormulaError",
+    "Genred",
+    "KernelSolve",
+    "LazyTensor",
+    "Pm",
+    "Vi",
+    "Vj",
+    "cluster",
+    "generic_argkmin",
+    "generic_argmin",
+    "generic_logsumexp",
+    "generic_sum",
+]
+
+hide_from_tracer("lazyred.keops")

@@ -1,0 +1,4 @@
+"""What `pykeops.torch.cluster` offers."""
+
+from lazyred.keops.cluster import *  # noqa: F403
+from lazyred.keops.cluster import __all__ as __all__

@@ -1,0 +1,5 @@
+"""What `pykeops.torch.operations` offers."""
+
+from lazyred.keops.kernel_solve import KernelSolve
+
+__all__ = ["KernelSolve"]
