@@ -14,6 +14,8 @@ import numpy as np
 from lazyred.algorithms import complex as algorithms
 from lazyred.algorithms import softmax, totals
 from lazyred.arrays import NUMPY, library_of
+from lazyred.keops.deferred import honours_marks
+from lazyred.keops.placeholders import Filling, is_placeholder
 from lazyred.notation.elementwise import general_power, literal_number
 from lazyred.notation.formula import Formula, common_frame
 from lazyred.notation.operands import ComplexOperandError, Frame
@@ -52,6 +54,8 @@ _INHERITED = frozenset(
         *("dim", "power", "square", "elem", "concat", "concatenate", "cat"),
         *("sqnorm2", "sqdist", "norm2", "matvec", "rmatvec"),
         *("sum", "mean", "var", "std", "logsumexp", "sumsoftmaxweight"),
+        *("reduction", "sum_reduction", "logsumexp_reduction", "sumsoftmaxweight_reduction"),
+        "new_variable_index",
     }
 )
 """Methods of LazyTensor that hold as they are. Every other one is overridden or refused."""
@@ -77,7 +81,7 @@ def _split(x: Any, wrap: Callable[[Any], LazyTensor]) -> tuple[Formula | None, F
         if not all(isinstance(n, numbers.Complex) for n in x):
             raise TypeError(f"a list in a formula is a vector of numbers, not {x!r:.80}")
         return wrap([float(n.real) for n in x]), wrap([float(n.imag) for n in x])
-    return wrap(x), None
+    return wrap(list(x) if isinstance(x, tuple) else x), None  # A vector, not a placeholder.
 
 
 def _common(
@@ -126,6 +130,7 @@ def _unpacked(packed: Formula, has_re: bool, has_im: bool) -> ComplexLazyTensor:
     return _formula(Complex(*parts), packed._frame, packed._dtype)
 
 
+@honours_marks
 class ComplexLazyTensor(LazyTensor):
     """What `LazyTensor` makes of complex data, and what a real formula becomes on meeting some.
 
@@ -135,8 +140,14 @@ class ComplexLazyTensor(LazyTensor):
 
     __slots__ = ("_value",)
     _value: Complex
+    is_complex = True
 
     def __new__(cls, x: Any, axis: int | None = None) -> ComplexLazyTensor:
+        if axis is None and is_placeholder(x):
+            from lazyred.keops.interleaved import to_complex
+
+            placeholder: ComplexLazyTensor = to_complex(LazyTensor(x))
+            return placeholder
         return from_parts(x, partial(LazyTensor, axis=axis))
 
     @property
@@ -284,6 +295,10 @@ class ComplexLazyTensor(LazyTensor):
     def block(self, rows: Any = slice(None), columns: Any = slice(None)) -> ComplexLazyTensor:
         packed, *layout = self._packed()
         return _unpacked(packed.block(rows, columns), *layout)
+
+    def _filled(self, filling: Filling) -> ComplexLazyTensor:
+        packed, *layout = self._packed()
+        return _unpacked(packed._filled(filling), *layout)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpacked, self._packed()

@@ -7,6 +7,9 @@ from functools import partial
 from typing import Any
 
 from lazyred.arrays import Array, library_of
+from lazyred.keops.deferred import honours_marks
+from lazyred.keops.methods import KeOpsMethods
+from lazyred.keops.placeholders import is_placeholder, placeholder
 from lazyred.notation import operands
 from lazyred.notation.calculus import Calculus
 from lazyred.notation.complex import ComplexParts
@@ -16,11 +19,13 @@ from lazyred.notation.matrix import Matrix
 from lazyred.notation.operands import ComplexOperandError
 from lazyred.notation.printing import Printing
 from lazyred.notation.quantiles import Quantiles
-from lazyred.notation.solving import Solving
 from lazyred.notation.tensors import Tensors
 
 
-class LazyTensor(ComplexParts, Matrix, Quantiles, Solving, Tensors, Calculus, Printing, Interop):
+@honours_marks
+class LazyTensor(
+    ComplexParts, Matrix, Quantiles, KeOpsMethods, Tensors, Calculus, Printing, Interop
+):
     """A formula over all pairs (i, j), whose values are computed only inside a reduction.
 
     `x` is held by reference. By its shape it is
@@ -29,14 +34,21 @@ class LazyTensor(ComplexParts, Matrix, Quantiles, Solving, Tensors, Calculus, Pr
     - (..., 1, N, D): indexed by j, as is (N, D) with `axis=1`;
     - (..., 1, 1, D), (D,), a list or a number: a parameter.
 
-    Complex data gives a `ComplexLazyTensor`.
+    Complex data, or `is_complex`, gives a `ComplexLazyTensor`. A tuple of integers (position, D,
+    0 for i or 1 for j or 2 for a parameter) is a placeholder: a reduction of it is a function.
     """
 
     __slots__ = ()
 
-    def __new__(cls, x: Any, axis: int | None = None) -> LazyTensor:
+    def __new__(cls, x: Any, axis: int | None = None, is_complex: bool = False) -> LazyTensor:
         if axis not in (None, 0, 1, 2):
             raise ValueError(f"axis is 0 for i, 1 for j, or 2 for a parameter; not {axis!r}")
+        if is_complex:
+            from lazyred.complex_tensor import ComplexLazyTensor
+
+            return ComplexLazyTensor(x, axis)
+        if type(x) is tuple and axis is None and is_placeholder(x):
+            return cls._of(*placeholder(*x))
         formula = object.__new__(cls)
         try:
             parts = (x._node, x._frame, x._dtype) if isinstance(x, Formula) else parts_of(x, axis)
@@ -55,19 +67,26 @@ def _complex(x: Any, wrap: Callable[[Any], LazyTensor]) -> LazyTensor:
         raise error from None  # That `x` is complex is not what went wrong.
 
 
-def Vi(x: Array) -> LazyTensor:
-    """An (M, D) array, indexed by i."""
-    return LazyTensor(x, 0)
+def _placeholder(position: Any, width: int, category: int) -> LazyTensor:
+    if not is_placeholder((position, width, category)):
+        given = f"{type(position).__name__} and {type(width).__name__}"
+        raise TypeError(f"a placeholder takes a position and a width, as integers; not {given}")
+    return LazyTensor((position, width, category))
 
 
-def Vj(x: Array) -> LazyTensor:
-    """An (N, D) array, indexed by j."""
-    return LazyTensor(x, 1)
+def Vi(x: Array, dim: int | None = None) -> LazyTensor:
+    """An (M, D) array, indexed by i. `Vi(position, D)` is a placeholder for one."""
+    return LazyTensor(x, 0) if dim is None else _placeholder(x, dim, 0)
 
 
-def Pm(x: Any) -> LazyTensor:
-    """A number or a vector that is the same for every pair."""
-    return LazyTensor(x, 2)
+def Vj(x: Array, dim: int | None = None) -> LazyTensor:
+    """An (N, D) array, indexed by j. `Vj(position, D)` is a placeholder for one."""
+    return LazyTensor(x, 1) if dim is None else _placeholder(x, dim, 1)
+
+
+def Pm(x: Any, dim: int | None = None) -> LazyTensor:
+    """A number or a vector that is the same for every pair. `Pm(position, D)` is a placeholder."""
+    return LazyTensor(x, 2) if dim is None else _placeholder(x, dim, 2)
 
 
 def Vij(x: Array) -> LazyTensor:
