@@ -7,8 +7,10 @@ from pathlib import Path
 import torch
 
 import lazyred
-from benchmarks import limits, measure, startup
-from benchmarks.workloads import ON_GPU_ONLY, WORKLOADS
+from benchmarks import limits, measure, quantiles, scans, startup, workloads
+
+WORKLOADS = workloads.WORKLOADS | quantiles.WORKLOADS | scans.WORKLOADS
+ON_GPU_ONLY = workloads.ON_GPU_ONLY
 
 
 def main():
@@ -25,14 +27,13 @@ def main():
     torch.set_num_threads(lazyred.get_num_threads())
     machine = limits.measure(arguments.device)
     print(machine)
-    workloads = WORKLOADS | ON_GPU_ONLY
     usual = [name for name in known if arguments.device == "cuda" or name not in ON_GPU_ONLY]
     results, missed = {}, []
     for name in arguments.names or usual:
         if name == "startup":
             met = startup.run(arguments.device)
         else:
-            workload = workloads[name](arguments.device)
+            workload = (WORKLOADS | ON_GPU_ONLY)[name](arguments.device)
             for peer in arguments.without:
                 workload.contenders.pop(peer, None)
             results[workload.name], met = measure.run(workload, arguments.device, machine)

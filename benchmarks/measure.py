@@ -1,9 +1,13 @@
 """Checks each contender's result, then times it."""
 
+import ctypes
+import re
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 
@@ -23,6 +27,7 @@ class Workload:
     bytes_moved: float = 0
     beside: tuple[str, ...] = ()
     """Contenders that are shown, but do not count as the fastest peer."""
+    with_memory: bool = False
 
 
 def seconds(function, device, budget=1.0):
@@ -35,6 +40,24 @@ def seconds(function, device, budget=1.0):
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def peak_bytes(function, device):
+    """What a call adds to the memory in use, at its peak. On the CPU this needs glibc."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        function()
+        return torch.cuda.max_memory_allocated() - before
+
+    def resident(field):
+        return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets this process's own high-water mark.
+    before = resident("VmRSS")
+    function()
+    return resident("VmHWM") - before
 
 
 def duration(value):
@@ -63,6 +86,8 @@ def run(workload, device, limits):
         else:
             remark = f"{times[name] / times['lazyred']:.3g}x"
             remark += "" if is_right else f", but off by {error:.0e}"
+        if workload.with_memory and (device == "cuda" or sys.platform == "linux"):
+            remark = f"{peak_bytes(function, device) / 1e6:5.0f} MB  {remark}"
         print(f"  {name:16} {duration(times[name]):>10}  {remark}", flush=True)
     return times, _report_goals(workload, times)
 

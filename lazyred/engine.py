@@ -9,8 +9,9 @@ from typing import Any
 from lazyred.arrays import HOST, NUMPY, Array, device_name
 from lazyred.notation.operands import Frame, Operand, array_leaf
 from lazyred.runtime.cache import Kernel
-from lazyred.runtime.dispatch import Call, Placement, computation_of, execute, new_outputs
+from lazyred.runtime.dispatch import Call, computation_of, execute, new_outputs
 from lazyred.runtime.executor import Compiler
+from lazyred.runtime.placement import Placement
 from lazyred_codegen.computation import Computation, Job
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, where
 from lazyred_codegen.formula.listing import Listing, from_listing, to_listing

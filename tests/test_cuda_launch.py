@@ -10,6 +10,7 @@ import pytest
 from lazyred import Vi, Vj, cdist
 from lazyred.arrays import Memory, for_numpy
 from lazyred.runtime import cuda, dispatch, driver, transfer
+from lazyred.runtime.placement import Placement
 from lazyred_codegen.computation import Job
 from lazyred_codegen.formula.listing import to_listing
 from tests import dense, emulator
@@ -87,7 +88,7 @@ class DeviceLibrary(for_numpy.NumPy):
 def test_device_arrays_are_reduced_in_place_on_their_stream(emulated_driver):
     points, library = lattice(40, 300, 3), DeviceLibrary()
     listing, operands = to_listing([Vi(points[0]).sqdist(Vj(points[1]))._node])
-    placement = dispatch.Placement(library, home=1, runs_on=1)
+    placement = Placement(library, home=1, runs_on=1)
     call = dispatch.Call(Job(listing, "sum", 0, True), (), 40, 300, placement)
     with cuda.executor(1).gpu, emulator.launches() as launches:
         ((address, result),) = dispatch.execute(call, [operand.value for operand in operands])

@@ -5,22 +5,16 @@ from functools import partial
 from math import inf, prod
 from typing import Any, NamedTuple
 
-from lazyred.arrays import HOST, Array, Library, Memory
+from lazyred.arrays import Array, Memory
 from lazyred.runtime.cache import Memo
-from lazyred.runtime.executor import Compiler, Shape
+from lazyred.runtime.executor import Compiler, Executor, Shape, Space
+from lazyred.runtime.placement import Placement
 from lazyred.sparse.pattern import Pattern
 from lazyred.sparse.ranges import Ranges
 from lazyred_codegen.computation import BRACKETS, Computation, Job, prepare
 from lazyred_codegen.reducers.bracket import TALLIES
 
 _computations: Memo[Computation] = Memo(512)
-
-
-class Placement(NamedTuple):
-    library: Library
-    home: int
-    """The device of the operands and the results."""
-    runs_on: int
 
 
 class Call(NamedTuple):
@@ -78,58 +72,21 @@ def compiler_for(target: str) -> Compiler:
 
 def execute(call: Call, operands: Sequence[Any]) -> list[Array]:
     """The job's outputs. Operands are arrays of shape (*batch, a, b, width), or numbers."""
-    library, home, runs_on = call.placement
-    if home != HOST and runs_on == HOST:
-        on_host = [o if isinstance(o, int | float) else library.on_host(o) for o in operands]
-        results = execute(
-            call._replace(placement=Placement(library.host_library, HOST, HOST)), on_host
+    placement = call.placement
+    if placement.leaves_the_gpu:
+        return placement.through_host(
+            lambda at, o: execute(call._replace(placement=at), o), operands
         )
-        return [library.on_device(result, home) for result in results]
-
-    computation = computation_of(call.job)
+    computation, memory = computation_of(call.job), placement.library.memory
     outputs = new_outputs(call, computation)
+    shape = Shape(call.batch, call.rows, call.columns, call.job.ranks, call.pool, call.pattern())
+
+    def work(
+        executor: Executor, inputs: Sequence[Any], addresses: Sequence[int], space: Space
+    ) -> None:
+        executor.run(computation, inputs, shape, addresses, space)
+
     if prod(outputs[0].shape):
-        inputs = [o if isinstance(o, int | float) else library.memory(o) for o in operands]
-        shape = Shape(
-            call.batch, call.rows, call.columns, call.job.ranks, call.pool, call.pattern()
-        )
-        run = (
-            _run_on_cpu if runs_on == HOST else _run_in_place if home != HOST else _run_by_transfer
-        )
-        run(computation, inputs, shape, outputs, call.placement)
+        inputs = [o if isinstance(o, int | float) else memory(o) for o in operands]
+        placement.run(work, inputs, outputs, adds_to_outputs=call.pool > 0)
     return [output.owner for output in outputs]
-
-
-def _run_on_cpu(
-    computation: Computation, inputs: list[Any], shape: Shape, outputs: list[Memory], _: Placement
-) -> None:
-    from lazyred.runtime import cpu
-
-    cpu.executor().run(computation, inputs, shape, [o.address for o in outputs], cpu.HostSpace())
-
-
-def _run_in_place(
-    computation: Computation, inputs: list[Any], shape: Shape, outputs: list[Memory], at: Placement
-) -> None:
-    from lazyred.runtime import cuda
-
-    executor, space = cuda.executor(at.home), cuda.LibrarySpace(at.library, at.home)
-    with executor.gpu:
-        executor.run(computation, inputs, shape, [output.address for output in outputs], space)
-
-
-def _run_by_transfer(
-    computation: Computation, inputs: list[Any], shape: Shape, outputs: list[Memory], at: Placement
-) -> None:
-    from lazyred.runtime import cuda, transfer
-
-    executor, space = cuda.executor(at.runs_on), transfer.TransferSpace()
-    with executor.gpu:
-        try:
-            uploaded = [space.upload(o) if isinstance(o, Memory) else o for o in inputs]
-            addresses = [space.room_for(output, is_filled=shape.pool > 0) for output in outputs]
-            executor.run(computation, uploaded, shape, addresses, space)
-            for address, output in zip(addresses, outputs, strict=True):
-                space.download(address, output)
-        finally:
-            space.release()

@@ -5,10 +5,10 @@ from functools import partial
 from math import prod
 from typing import NamedTuple
 
-from lazyred.arrays import HOST, Array, Library, Memory
+from lazyred.arrays import Array, Library, Memory
 from lazyred.runtime.cache import Memo
-from lazyred.runtime.dispatch import Placement
 from lazyred.runtime.executor import Executor, Shape, Space
+from lazyred.runtime.placement import Placement
 from lazyred_codegen.kernel.scan import Method, Scan
 from lazyred_codegen.scans import ScanComputation, passes, prepare
 
@@ -52,48 +52,21 @@ def new_outputs(call: ScanCall, shape: Sequence[int]) -> list[Memory]:
 
 
 def execute(call: ScanCall, operands: Sequence[Array]) -> list[Array]:
-    library, home, runs_on = call.placement
-    if home != HOST and runs_on == HOST:
-        on_host = call._replace(placement=Placement(library.host_library, HOST, HOST))
-        results = execute(on_host, [library.on_host(operand) for operand in operands])
-        return [library.on_device(result, home) for result in results]
-
+    placement, library = call.placement, call.placement.library
+    if placement.leaves_the_gpu:
+        return placement.through_host(
+            lambda at, o: execute(call._replace(placement=at), o), operands
+        )
     outputs = new_outputs(call, operands[0].shape)
     if prod(operands[0].shape):
         inputs = [library.memory(part) for part in _parts(library, operands)]
-        _run_where_placed(computation_of(call, operands), inputs, outputs, call.placement)
+        placement.run(partial(_run, computation_of(call, operands)), inputs, outputs)
     return [output.owner for output in outputs]
 
 
-def _run_where_placed(
-    computation: ScanComputation, inputs: list[Memory], outputs: list[Memory], at: Placement
-) -> None:
-    addresses = [output.address for output in outputs]
-    if at.runs_on == HOST:
-        from lazyred.runtime import cpu
-
-        _run(cpu.executor(), computation, inputs, addresses, cpu.HostSpace())
-        return
-    from lazyred.runtime import cuda, transfer
-
-    executor = cuda.executor(at.runs_on)
-    with executor.gpu:
-        if at.home != HOST:
-            _run(executor, computation, inputs, addresses, cuda.LibrarySpace(at.library, at.home))
-            return
-        space = transfer.TransferSpace()
-        try:
-            addresses = [space.room_for(output, is_filled=False) for output in outputs]
-            _run(executor, computation, [space.upload(part) for part in inputs], addresses, space)
-            for address, output in zip(addresses, outputs, strict=True):
-                space.download(address, output)
-        finally:
-            space.release()
-
-
 def _run(
-    executor: Executor,
     computation: ScanComputation,
+    executor: Executor,
     inputs: Sequence[Memory],
     outputs: Sequence[int],
     space: Space,

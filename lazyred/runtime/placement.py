@@ -1,0 +1,60 @@
+"""Where arrays are and where kernels run, and the copies between the two."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from lazyred.arrays import HOST, Array, Library, Memory
+from lazyred.runtime.executor import Executor, Space
+
+Work: TypeAlias = Callable[[Executor, Sequence[Any], Sequence[int], Space], None]
+"""Launches kernels, given the inputs as they see them and the outputs' addresses."""
+
+
+class Placement(NamedTuple):
+    library: Library
+    home: int
+    """The device of the operands and the results."""
+    runs_on: int
+
+    @property
+    def leaves_the_gpu(self) -> bool:
+        return self.home != HOST and self.runs_on == HOST
+
+    def through_host(
+        self, compute: Callable[["Placement", list[Any]], list[Array]], operands: Sequence[Any]
+    ) -> list[Array]:
+        library = self.library
+        on_host = [o if isinstance(o, int | float) else library.on_host(o) for o in operands]
+        results = compute(Placement(library.host_library, HOST, HOST), on_host)
+        return [library.on_device(result, self.home) for result in results]
+
+    def run(
+        self,
+        work: Work,
+        inputs: Sequence[Any],
+        outputs: Sequence[Memory],
+        adds_to_outputs: bool = False,
+    ) -> None:
+        """`inputs` are `Memory` or numbers."""
+        addresses = [output.address for output in outputs]
+        if self.runs_on == HOST:
+            from lazyred.runtime import cpu
+
+            work(cpu.executor(), inputs, addresses, cpu.HostSpace())
+            return
+        from lazyred.runtime import cuda, transfer
+
+        executor = cuda.executor(self.runs_on)
+        with executor.gpu:
+            if self.home != HOST:
+                work(executor, inputs, addresses, cuda.LibrarySpace(self.library, self.home))
+                return
+            space = transfer.TransferSpace()
+            try:
+                uploaded = [space.upload(o) if isinstance(o, Memory) else o for o in inputs]
+                addresses = [space.room_for(output, adds_to_outputs) for output in outputs]
+                work(executor, uploaded, addresses, space)
+                for address, output in zip(addresses, outputs, strict=True):
+                    space.download(address, output)
+            finally:
+                space.release()
