@@ -24,8 +24,12 @@ _PLAIN = {
     for name in ("Sum", "Min", "Max", "ArgMin", "ArgMax", "Min_ArgMin", "Max_ArgMax")
 }
 _RANKINGS = {
-    "KMin": "Kmin", "ArgKMin": "argKmin", "KMin_ArgKMin": "Kmin_argKmin",
-    "KMax": "Kmax", "ArgKMax": "argKmax", "KMax_ArgKMax": "Kmax_argKmax",
+    "KMin": "Kmin",
+    "ArgKMin": "argKmin",
+    "KMin_ArgKMin": "Kmin_argKmin",
+    "KMax": "Kmax",
+    "ArgKMax": "argKmax",
+    "KMax_ArgKMax": "Kmax_argKmax",
 }
 _SOFTMAX = ("SumSoftMaxWeight", "SoftMax")
 _SHIFTED = ("Max_SumShiftExp", "Max_SumShiftExpWeight", "LogSumExpWeight")

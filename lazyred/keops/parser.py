@@ -17,7 +17,12 @@ from lazyred.tensor import LazyTensor
 _BRACKET, _COMPARISON, _DOT, _SUM, _PRODUCT, _SIGN, _POWER = range(7)
 _PRECEDENCE = {
     **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), _COMPARISON),
-    "|": _DOT, "+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "**": _POWER,
+    "|": _DOT,
+    "+": _SUM,
+    "-": _SUM,
+    "*": _PRODUCT,
+    "/": _PRODUCT,
+    "**": _POWER,
 }
 
 

@@ -130,13 +130,30 @@ def _methods(parameters: str, names: str) -> dict[str, Function]:
 
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
-    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
-    "==": operator.eq, "!=": operator.ne, "**": operator.pow, "|": _dot,
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "**": operator.pow,
+    "|": _dot,
 }
 _SPELLED_OUT = {
-    "Add": "+", "Subtract": "-", "Mult": "*", "Divide": "/", "Powf": "**", "Scalprod": "|",
-    "LessThan": "<", "LessOrEqual": "<=", "Equal": "==", "NotEqual": "!=",
+    "Add": "+",
+    "Subtract": "-",
+    "Mult": "*",
+    "Divide": "/",
+    "Powf": "**",
+    "Scalprod": "|",
+    "LessThan": "<",
+    "LessOrEqual": "<=",
+    "Equal": "==",
+    "NotEqual": "!=",
 }
 
 FUNCTIONS: dict[str, Function] = {
