@@ -18,6 +18,7 @@ LONGEST_RECURRENCE = 2_048
 
 Value = LazyTensor | float | tuple[int, ...]
 F = LazyTensor
+_PLAIN_TYPES: dict[str, tuple[type, ...]] = {"i": (int,), "n": (int, float), "l": (tuple,)}
 
 
 class Function(NamedTuple):
@@ -35,7 +36,7 @@ def formula(value: Value) -> LazyTensor:
 def _converted(value: Value, kind: str, place: int) -> Any:
     if kind in "fc" and not isinstance(value, tuple):
         return formula(value) if kind == "f" else to_complex(formula(value))
-    if isinstance(value, {"i": int, "n": (int, float), "l": tuple}.get(kind, ())):
+    if isinstance(value, _PLAIN_TYPES.get(kind, ())):
         return value
     if kind == "l" and isinstance(value, int):
         return (value,)
@@ -50,7 +51,7 @@ def apply(function: Function, values: list[Value]) -> Value:
         count = f"{least}" if least == most else f"{least} or {most}"
         raise TypeError(f"takes {count} argument{'s' * (most != 1)}, not {len(values)}")
     result = function.build(*(_converted(v, kinds[n].lower(), n) for n, v in enumerate(values)))
-    return to_pairs(result) if getattr(result, "is_complex", False) else result  # type: ignore[no-any-return]
+    return to_pairs(result) if getattr(result, "is_complex", False) else result
 
 
 def _bounded(method: Callable[..., F]) -> Callable[..., F]:
