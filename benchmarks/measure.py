@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -31,7 +30,7 @@ class Workload:
 
 
 def seconds(function, device, budget=1.0):
-    """The median of as many calls as fit the budget."""
+    """The least of as many calls as fit the budget: other load only ever adds time."""
     times = []
     while not times or (sum(times) < budget and len(times) < 2000):
         start = time.perf_counter()
@@ -39,7 +38,7 @@ def seconds(function, device, budget=1.0):
         if device == "cuda":
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return min(times)
 
 
 def peak_bytes(function, device):
@@ -61,7 +60,9 @@ def peak_bytes(function, device):
 
 
 def duration(value):
-    return f"{value * 1e6:.0f} us" if value < 1e-3 else f"{value * 1e3:.4g} ms"
+    if value < 1e-3:
+        return f"{value * 1e6:.0f} us"
+    return f"{value * 1e3:.3g} ms" if value < 1 else f"{value:.3g} s"
 
 
 def run(workload, device, limits):
@@ -79,7 +80,7 @@ def run(workload, device, limits):
         is_right = error <= workload.tolerance
         if name == "lazyred" and not is_right:
             raise SystemExit(f"lazyred is off by {error:.1e}")
-        times[name] = seconds(function, device, 1.0 if device == "cpu" else 0.2)
+        times[name] = seconds(function, device, 2.0 if device == "cpu" else 0.2)
         if name == "lazyred":
             least = limits.least_seconds(workload)
             remark = f"{least / times[name]:.0%} of the machine's limit" if least else ""

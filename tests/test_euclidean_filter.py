@@ -45,6 +45,7 @@ def proofs(monkeypatch):
     """Lets the filter run at small sizes, and records the share of rows that it proves."""
     for name in ("LEAST_WORK", "_COLUMNS_PER_CANDIDATE"):
         monkeypatch.setattr(euclidean_filter, name, {"cpu": 1, "gpu": 1})
+    monkeypatch.setattr(euclidean_filter, "_helps_this_cpu", lambda: True)
     shares, proven_rows = [], euclidean_filter._proven_rows
 
     def recording(*arguments):

@@ -40,7 +40,7 @@ def search(request, monkeypatch):
     """Forces each of the ways into the fallback, and checks that it ran."""
     designs = {
         "pivots miss": sampling.Design(5, 0, 300),
-        "pool overflows": sampling.Design(9, 3, 7),
+        "pool overflows": sampling.Design(9, 1, 7),
     }
     fallbacks, narrow_down = [], order_statistics._Search.narrow_down
     if request.param in designs:
@@ -75,7 +75,7 @@ def test_formulas(target, axis):
 
 def test_data_that_fools_the_sample(target):
     values = normal(LENGTH)
-    size = sampling.design(LENGTH, 1, 1, 0, LENGTH).sample
+    size = sampling.design(LENGTH, 1, np.array([0.5]), 0, LENGTH).sample
     on_cpu = engine.Engine(engine.placement(Frame()), fast_math=True)
     values[sampling.some_indices(on_cpu, LENGTH, size)] = 1e9
     assert_equal(lazyred.quantile(target.array(values), 0.5), np.median(values))

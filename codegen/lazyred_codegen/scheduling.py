@@ -100,6 +100,9 @@ def for_cpu(computation: Computation, plan: Plan, sizes: Sizes, threads: int) ->
     )
     row_blocks = ceil_div(8 * threads if threads > 1 else 1, others)
     task_rows = min(tallest, round_up(ceil_div(sizes.rows, row_blocks), granule))
+    if cutter.unsplit_tasks(2 * granule, window) >= threads:
+        # Each task stages the columns anew, which a single tile of rows does not repay.
+        task_rows = min(tallest, max(task_rows, 2 * granule))
     return cutter.schedule(task_rows, window, task_columns)
 
 

@@ -63,6 +63,12 @@ def _candidates(count: int) -> int:
     return count + 2 + count // 8
 
 
+def _helps_this_cpu() -> bool:
+    from lazyred.runtime import llvm
+
+    return not llvm.host().subtracts_for_free
+
+
 def pays(engine: Engine, formula: Node, frame: Frame, axis: int, count: int) -> bool:
     """Whether the filter applies, and is likely to be faster. It never changes a result."""
     distance = _as_distance(formula)
@@ -75,6 +81,7 @@ def pays(engine: Engine, formula: Node, frame: Frame, axis: int, count: int) -> 
         pairs * distance.x.width >= LEAST_WORK[kind]
         and min(frame.length(PAIR ^ axis), frame.length(axis) // _candidates(count))
         >= _COLUMNS_PER_CANDIDATE[kind]
+        and (kind == "gpu" or _helps_this_cpu())
         # The host must see which rows were proven, and a captured stream cannot wait for that.
         and (home == HOST or not library.is_capturing(home))
     )

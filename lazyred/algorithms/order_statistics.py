@@ -163,9 +163,8 @@ class _Search:
         sampled, sample = self.sample(design.sample)
         scale = self.count / design.sample
         estimates = ranks_for((sample.tallies[:, NANS] * scale).astype("int64"))[..., 0] / scale
-        places = np.stack([estimates - design.margin, estimates + design.margin], -1).astype(
-            "int64"
-        )
+        margins = design.margin(estimates)
+        places = np.stack([estimates - margins, estimates + margins], -1).astype("int64")
         pivots, _ = sampled.look_up(
             sample, places.clip(0, design.sample - 1).reshape(self.groups, -1)
         )
@@ -204,20 +203,21 @@ def _of_rows(frame: Frame, axis: int, rows: slice) -> Frame:
 
 
 def order_statistics(
-    engine: Engine, formula: Node, frame: Frame, axis: int, ranks: Ranks, questions: int
+    engine: Engine, formula: Node, frame: Frame, axis: int, ranks: Ranks, fractions: Array
 ) -> tuple[Array, Array]:
     """NumPy arrays: the values at `ranks`, and each group's count of NaN.
 
-    The groups have the shape (*batch, kept, width), where over all pairs `kept` is 1.
+    The groups have the shape (*batch, kept, width), where over all pairs `kept` is 1. `fractions`
+    tells roughly where each question's ranks lie.
     """
     whole = _Search(engine, formula, frame, axis)
     kept = whole.shape[-2]
     per_row = max(1, whole.groups // max(1, kept))
     design = sampling.design(
-        whole.count, whole.groups, questions, ALWAYS_KEPT, POOL_BUDGET // per_row
+        whole.count, whole.groups, fractions, ALWAYS_KEPT, POOL_BUDGET // per_row
     )
     if not engine.launches:
-        design = sampling.Design(sample=min(whole.count, 16), margin=1, room=1)
+        design = sampling.Design(sample=min(whole.count, 16), caution=1, room=1)
     if frame.ranges is not None and (axis != PAIR or not whole.counts.any()):
         # Sparse rows share no columns to sample.
         design = sampling.Design(0, 0, max(1, min(whole.count, POOL_BUDGET // per_row)))

@@ -67,7 +67,7 @@ def _neighbours(
         wanted = np.stack([rounded(places) for rounded in _NEIGHBOURS[interpolation]], -1)
         return np.where((nans > 0)[..., None, None] & (not skip_nan), last, wanted.astype("int64"))
 
-    values, nans = order_statistics(engine, formula, frame, axis, ranks, len(fractions))
+    values, nans = order_statistics(engine, formula, frame, axis, ranks, fractions)
     results = values, ranks(slice(None), nans), last_rank(slice(None), nans)
     return [engine.upload(np.array(result)) for result in results]
 
@@ -83,7 +83,12 @@ def _locate(
     is_equal = formula.equals(value) | (value.is_nan() & formula.is_nan())
     places = where(is_equal, flat_index(frame, axis).to("float64"), inf)
     found, _ = order_statistics(
-        engine, places, frame, axis, lambda rows, _: among_equals[..., rows, :, :, :], 1
+        engine,
+        places,
+        frame,
+        axis,
+        lambda rows, _: among_equals[..., rows, :, :, :],
+        np.array([0.5]),
     )
     return engine.upload(np.nan_to_num(found[..., 0, 0], nan=-1).astype("int64"))
 

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from lazyred.arrays import Array
 from lazyred.engine import Engine
 from lazyred.notation.operands import Frame, number_leaf
@@ -10,28 +12,32 @@ from lazyred_codegen.formula.graph import COLUMN, ROW, Node, elementwise, index
 from lazyred_codegen.formula.structure import concat
 
 _LARGEST_SAMPLE = 1 << 22
-_ODDS_OF_A_MISS = 1e-4
+_ODDS_OF_A_MISS = 1e-3
 
 
 class Design(NamedTuple):
     sample: int
     """Its size, or 0 if all values are kept instead."""
-    margin: float
-    """How far the pivots stand from the estimated rank, in the sample."""
+    caution: float
+    """The logarithm of the odds against one pivot's missing."""
     room: int
     """For the values of one group."""
 
+    def margin(self, place: Array) -> Array:
+        """How far the pivots stand from `place` in the sorted sample, by Bernstein's inequality."""
+        variance = np.abs(place * (1 - place / self.sample))
+        return 1 + np.sqrt(2 * variance * self.caution) + 2 / 3 * self.caution
 
-def design(count: int, groups: int, questions: int, always_kept: int, most_room: int) -> Design:
+
+def design(count: int, groups: int, fractions: Array, always_kept: int, most_room: int) -> Design:
     """Balances the sample against what falls between the pivots."""
-    sample = min(_LARGEST_SAMPLE, math.ceil(count ** (2 / 3)), max(1, most_room))
-    # By Hoeffding's inequality, for all groups together.
-    margin = 1 + math.sqrt(sample / 2 * math.log(2 * max(1, groups) / _ODDS_OF_A_MISS))
-    expected = 2 * margin * count / sample
-    room = math.ceil(expected * (1 + 6 / math.sqrt(2 * margin)))
-    if (count <= always_kept or questions * room + sample >= count) and count <= most_room:
+    sample = min(_LARGEST_SAMPLE, math.ceil(count ** (2 / 3) / 2), max(1, most_room))
+    plan = Design(sample, math.log(2 * max(1, groups) / _ODDS_OF_A_MISS), 0)
+    between = 2 * float(plan.margin(fractions * sample).max())
+    room = math.ceil((between + 6 * math.sqrt(between)) * count / sample)
+    if (count <= always_kept or len(fractions) * room + sample >= count) and count <= most_room:
         return Design(0, 0, count)
-    return Design(sample, margin, max(1, min(room, most_room)))
+    return plan._replace(room=max(1, min(room, most_room)))
 
 
 def _positions(count: int, size: int) -> Node:

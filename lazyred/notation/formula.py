@@ -94,6 +94,26 @@ class Formula:
         self, *values: Any, floating: bool = False, equal_widths: bool = True
     ) -> tuple[list[Node], Frame, str | None]:
         """The nodes of `values`, in their common dtype, with their common frame."""
+        dtype = self._dtype
+        if dtype in ("float32", "float64") and self._node.dtype == dtype:
+            # The usual case, in which nothing is promoted. A warm call is mostly this code.
+            nodes, formulas = [], []
+            for value in values:
+                if type(value) is float or type(value) is int:
+                    nodes.append(number_leaf(float(value)).to(dtype))
+                elif type(value) is type(self) and value._dtype == value._node.dtype == dtype:
+                    nodes.append(value._node)
+                    formulas.append(value)
+                else:
+                    break
+            else:
+                if formulas:
+                    is_alone = len(formulas) == 1
+                    return (
+                        nodes,
+                        formulas[0]._frame if is_alone else common_frame(formulas, equal_widths),
+                        dtype,
+                    )
         formulas = [self._lift(value) for value in values]
         frame = common_frame(formulas, equal_widths)
         dtype = _common_dtype(formulas, frame, floating)

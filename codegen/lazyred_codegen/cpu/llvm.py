@@ -7,6 +7,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from lazyred_codegen.cpu.functions import emit_function
 from lazyred_codegen.cpu.machine import Cpu
@@ -68,10 +69,32 @@ class Module:
         return "\n".join([*self.declarations.values(), *self.definitions.values(), attributes])
 
 
+class _Run(NamedTuple):
+    start: Pointer
+    stride: Value
+    length: Value
+    """Lanes beyond it repeat the last element."""
+
+
+def _read_lane(element: Pointer, lane: int, vector: Value) -> Value:
+    builder = vector.builder
+    assert isinstance(builder, LlvmBuilder)
+    text = f"insertelement {builder.typed(vector)}, {builder.typed(element[0])}, i32 {lane}"
+    return builder.value(text, vector.dtype, True)
+
+
+def _write_lane(element: Pointer, lane: int, vector: Value) -> Value:
+    assert isinstance(vector.builder, LlvmBuilder)
+    element[0] = vector.builder.lane(vector, lane)
+    return vector
+
+
 class LlvmBuilder(Builder):
     """Writes one function of a module."""
 
     counter = "int64"
+    read_ahead = 0
+    """While this is set, a read of an operand also prefetches what lies that many elements on."""
 
     def __init__(self, module: Module) -> None:
         super().__init__()
@@ -79,7 +102,7 @@ class LlvmBuilder(Builder):
         self.cpu = module.cpu
         self.lanes = module.lanes
         self._allocations: list[str] = []
-        self._runs: dict[str, tuple[Value, Value]] = {}
+        self._spans: dict[str, tuple[Value, Value]] = {}
 
     def define(self, name: str, header: str, result: str = "void") -> None:
         """Adds what was written to the module, as a function."""
@@ -239,7 +262,7 @@ class LlvmBuilder(Builder):
 
     def consecutive(self, first: Value, stop: Value) -> Value:
         run = self.minimum(first + self.lane_numbers(), stop - 1)
-        self._runs[run.text] = (first, first + self.lanes <= stop)
+        self._spans[run.text] = (first, stop)
         return run
 
     # Memory.
@@ -333,41 +356,60 @@ class LlvmBuilder(Builder):
             yield lane, [table[lane] for table in tables]
             left.set(lanes & (lanes - 1))
 
-    def _as_one_vector(
-        self, array: Pointer, terms: Sequence[tuple[Value, Value]]
-    ) -> tuple[Value, Pointer] | None:
-        """When the lanes' elements lie side by side, and where; None if they never do."""
+    def _as_run(self, array: Pointer, terms: Sequence[tuple[Value, Value]]) -> _Run | None:
+        """None unless the lanes' elements are evenly spaced."""
         varying = [term for term in terms if term[0].varying]
-        if len(varying) != 1 or varying[0][0].text not in self._runs:
+        if len(varying) != 1 or varying[0][0].text not in self._spans:
             return None
-        ((run, stride),) = varying
-        first, whole = self._runs[run.text]
-        start = self.element_offset([term for term in terms if not term[0].varying]) + first
-        return whole & stride.equals(1), (array + start).across_lanes()
+        ((coordinate, stride),) = varying
+        first, stop = self._spans[coordinate.text]
+        others = self.element_offset([term for term in terms if not term[0].varying])
+        return _Run(array + (others + self.minimum(first, stop - 1) * stride), stride, stop - first)
+
+    def _walk(
+        self, name: str, run: _Run, visit: Callable[[Pointer, int, Value], Value], vector: Value
+    ) -> Value:
+        """Visits each lane's element in turn: faster than most CPUs' gather and scatter."""
+
+        def body(vector: Value, address: Value, stride: Value, length: Value) -> Value:
+            inner = vector.builder
+            element = inner.pointer(address, run.start.dtype)
+            for lane in range(self.lanes):
+                vector = visit(element, lane, vector)
+                element += inner.select(length > lane + 1, stride, 0)
+            return vector
+
+        address = self.value(f"ptrtoint ptr {run.start.text} to i64", "int64", False)
+        values = [vector, address, run.stride, run.length]
+        return self.subroutine(f"{name}.{run.start.dtype}", body, values, inline=False)
 
     def read_element(self, array: Pointer, terms: Sequence[tuple[Value, Value]]) -> Value:
-        vector = self._as_one_vector(array, terms)
-        if vector is None:
+        run = self._as_run(array, terms)
+        if run is None:
             return super().read_element(array, terms)
-        contiguous, start = vector
-        element = Variable(self, self.declare(array.dtype, True), array.dtype, True)
-        for is_contiguous in self._either(contiguous):
-            element.set(start[0] if is_contiguous else super().read_element(array, terms))
+        element = self.variable(0, array.dtype, varying=True)
+        for is_contiguous in self._either(run.stride.equals(1) & (run.length >= self.lanes)):
+            if is_contiguous:
+                element.set(run.start.across_lanes()[0])
+                if self.read_ahead:
+                    ahead = [f"ptr {(run.start + self.read_ahead).text}", "i32 0", "i32 2", "i32 1"]
+                    self.lines.append(self.external("llvm.prefetch.p0", "void", ahead))
+            else:
+                element.set(self._walk("read", run, _read_lane, element.get()))
         return element.get()
 
     def write_element(
         self, array: Pointer, terms: Sequence[tuple[Value, Value]], value: Value
     ) -> None:
-        vector = self._as_one_vector(array, terms)
-        if vector is None:
+        run = self._as_run(array, terms)
+        if run is None:
             super().write_element(array, terms, value)
             return
-        contiguous, start = vector
-        for is_contiguous in self._either(contiguous):
+        for is_contiguous in self._either(run.stride.equals(1) & (run.length >= self.lanes)):
             if is_contiguous:
-                start[0] = value
+                run.start.across_lanes()[0] = value
             else:
-                super().write_element(array, terms, value)
+                self._walk("write", run, _write_lane, self.conform(value, array.dtype, True))
 
     def fetch_and_add(self, pointer: Pointer, offset: Value, amount: Value) -> Value:
         if not amount.varying:

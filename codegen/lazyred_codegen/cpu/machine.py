@@ -32,6 +32,11 @@ class Cpu:
         return not self.is_x86 or "fma" in self._enabled
 
     @property
+    def subtracts_for_free(self) -> bool:
+        """AMD's Zen cores have as many adders again beside their multiply-add units."""
+        return self.name.startswith("znver")
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has_avx512 else 32 if "avx2" in self._enabled else 16
 

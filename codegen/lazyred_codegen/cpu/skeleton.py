@@ -91,7 +91,10 @@ class CpuSkeleton(Skeleton):
     def _chunk_vectors(self, chunk: Span) -> Iterator[Index]:
         length = chunk.padded_length(self.plan.component_granule)
         for offset in self.builder.loop(0, length, self.plan.lanes):
+            # A chunk takes too little of each vector for the hardware to see a stream.
+            self.builder.read_ahead = self.plan.chunk
             yield self._lanes_of(chunk, offset)
+            self.builder.read_ahead = 0
 
     def _pack_columns(self, terms: dict[Node, Pointer], block: Span, chunk: Span) -> None:
         """As [column][component]."""

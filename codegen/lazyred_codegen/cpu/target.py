@@ -15,7 +15,7 @@ from lazyred_codegen.kernel.plan import Plan, SizeClass, Source, Tile, workspace
 from lazyred_codegen.kernel.program import Program
 from lazyred_codegen.kernel.tasks import Span, States, decode_task
 from lazyred_codegen.kernel.values import Pointer, Value
-from lazyred_codegen.reducers.base import LONGEST_TILE, Reducer
+from lazyred_codegen.reducers.base import LONGEST_BLOCK, LONGEST_TILE, Reducer
 
 ENTRY = "kernel"
 """Its arguments: the table, the words shared among threads, and this thread's scratch."""
@@ -50,7 +50,8 @@ class CpuTarget:
         rows = tallest
         while rows > 1 and (rows * held > 3 * self.cpu.vector_registers // 4 or reducer.votes):
             rows //= 2
-        across = LONGEST_TILE // min(rows, 2) if reducer.tests_tiles else 1 + (rows == 1)
+        across = LONGEST_TILE if reducer.tests_tiles else 4 // rows
+        rows = min(rows, 2) if reducer.tests_tiles else rows
         while rows * across > 1 and rows * across * size > _CODE_BUDGET:
             rows, across = (rows // 2, across) if rows >= across else (rows, across // 2)
         return Tile(rows, across)
@@ -63,14 +64,16 @@ class CpuTarget:
         sweep = self._sweep_tile(program, reducer, tallest)
         if program.is_narrow:
             granule = sweep.rows * lanes
-            return Plan(size_class, lanes, lanes, 16 * tallest * lanes, 256, granule, sweep)
+            return Plan(
+                size_class, lanes, lanes, 16 * tallest * lanes, LONGEST_BLOCK, granule, sweep
+            )
         rows = min(tallest, self.cpu.vector_registers // 8)
         tile = Tile(rows, 8 if rows == 1 else 4)
         if sum(node.axes == PAIR and node.width > 1 for node in program.nodes) > _CODE_BUDGET // 8:
             tile = Tile(1, 2)
         output = tile if reducer.registers == 1 else Tile(1, 2 if reducer.registers < 4 else 1)
         granule = max(rows, sweep.rows) * lanes
-        block_rows, block_columns = 4 * granule, 128 if program.has_wide_output else 256
+        block_rows, block_columns = 4 * granule, 128 if program.has_wide_output else LONGEST_BLOCK
         while True:
             # The padding spreads the columns of a chunk over the cache's sets.
             staged = (SUM_BLOCK * granule, (SUM_BLOCK + 16) * block_columns)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.kernel.program import Program, is_contraction
+from lazyred_codegen.reducers.base import LONGEST_BLOCK
 
 
 class SizeClass(Enum):
@@ -35,7 +36,7 @@ class Plan(NamedTuple):
     state_lanes: int
     """How many rows' states are interleaved in memory."""
     block_rows: int = 1
-    block_columns: int = 256
+    block_columns: int = LONGEST_BLOCK
     row_granule: int = 1
     """A task's rows are a multiple of this, up to `block_rows`."""
     sweep_tile: Tile = _ONE_PAIR

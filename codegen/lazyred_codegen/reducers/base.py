@@ -14,6 +14,8 @@ from lazyred_codegen.kernel.arguments import Arguments
 from lazyred_codegen.kernel.program import NARROW
 from lazyred_codegen.kernel.values import Operand, Pointer, Value
 
+LONGEST_BLOCK = 256
+"""The most columns that a lane sees in one `running`."""
 LONGEST_TILE = 8
 """The most columns that one update takes."""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lazyred_codegen.kernel.values import Value
 from lazyred_codegen.reducers.base import (
+    LONGEST_BLOCK,
     LONGEST_TILE,
     Cell,
     Field,
@@ -83,24 +84,58 @@ class Bracket(ScalarReducer):
             before = counts[tally].get()
             counts[tally].set(builder.select(condition, before + 1, before))
 
-        def update(columns: Sequence[Sequence[Value]], _: Value) -> None:
-            near = [~(value < low) & ~(value > high) for value, low, high in columns]
-            for value, low, _high in columns:
-                count(BELOW, value < low)
-            with builder.when(either(iter(near))):
-                for is_near, (value, low, high) in zip(near, columns, strict=True):
-                    with builder.when(is_near):
-                        count(AT_LOW, value.equals(low))
-                        count(AT_HIGH, value.equals(high) & (low < high))
-                        count(NANS, value.is_nan())
-                        inside, slot = (low < value) & (value < high), pending.get()
-                        cell.store(_HELD, slot, value, inside)
-                        pending.set(builder.select(inside, slot + 1, slot))
-                with builder.when(pending.get() > _HELD_SLOTS - LONGEST_TILE):
-                    self._flush(cell, pending.get())
-                    pending.set(0)
+        def sift(value: Value, low: Value, high: Value) -> None:
+            count(AT_LOW, value.equals(low))
+            count(AT_HIGH, value.equals(high) & (low < high))
+            count(NANS, value.is_nan())
+            inside, slot = (low < value) & (value < high), pending.get()
+            cell.store(_HELD, slot, value, inside)
+            pending.set(builder.select(inside, slot + 1, slot))
 
-        yield update
+        def make_room() -> None:
+            with builder.when(pending.get() > _HELD_SLOTS - LONGEST_TILE):
+                self._flush(cell, pending.get())
+                pending.set(0)
+
+        def is_near(value: Value, low: Value, high: Value) -> Value:
+            count(BELOW, value < low)
+            return ~(value < low) & ~(value > high)
+
+        if not pending.varying:
+
+            def update(columns: Sequence[Sequence[Value]], _: Value) -> None:
+                near = [is_near(*column) for column in columns]
+                with builder.when(either(iter(near))):
+                    for is_this_near, column in zip(near, columns, strict=True):
+                        with builder.when(is_this_near):
+                            sift(*column)
+                    make_room()
+
+            yield update
+        else:
+            # Some lane of a vector is near too often to branch on. So every vector is written
+            # down, the next overwrites it unless one is, and they are sifted after the block.
+            stash = builder.local_array(
+                self.dtype, (LONGEST_BLOCK + 1) * builder.lanes
+            ).across_lanes()
+            end, pivots = (
+                builder.variable(0, "int64"),
+                [builder.variable(0, self.dtype, True) for _ in "lh"],
+            )
+
+            def stashing(columns: Sequence[Sequence[Value]], _: Value) -> None:
+                for value, *bounds in columns:
+                    stash[end.get()] = value
+                    end.set(
+                        end.get() + builder.any(is_near(value, *bounds)).to("int64") * builder.lanes
+                    )
+                for pivot, bound in zip(pivots, bounds, strict=True):
+                    pivot.set(bound)
+
+            yield stashing
+            for offset in builder.loop(0, end.get(), builder.lanes):
+                sift(stash[offset], *(pivot.get() for pivot in pivots))
+                make_room()
         before = self.load(cell)
         totals = self.combine(before[:_PENDING], [variable.get() for variable in counts])
         self.save(cell, [*totals, pending.get()])

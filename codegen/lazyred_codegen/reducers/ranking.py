@@ -19,7 +19,6 @@ from lazyred_codegen.reducers.base import (
     Reducer,
     Update,
     Write,
-    either,
     order_reversed,
     reported_index,
 )
@@ -104,6 +103,13 @@ class Ranking(Reducer):
         """An empty slot reads as NaN, or as the greatest integer, and lets everything pass."""
         return ~(value >= threshold) if is_float(self.dtype) else value <= threshold
 
+    def any_may_enter(self, columns: Sequence[Sequence[Value]], threshold: Value) -> Value:
+        """One instruction a column. NaN is passed over, as it enters only where all may."""
+        least = threshold if is_float(self.dtype) else columns[0][0]
+        for (value,) in columns:
+            least = threshold.builder.minimum(value, least)
+        return self.may_enter(least, threshold)
+
     def finish(self, cell: Cell, write: Write) -> None:
         for rank in cell.arguments.builder.loop(0, cell.arguments["ranks"]):
             key, column = _read(cell, rank)
@@ -153,7 +159,7 @@ class RankingInRegisters(Ranking):
 
         def update(columns: Sequence[Sequence[Value]], column: Value) -> None:
             last = threshold.get()
-            with builder.when(either(self.may_enter(value, last) for (value,) in columns)):
+            with builder.when(self.any_may_enter(columns, last)):
                 entries = [self.entry(value, column + n) for n, (value,) in enumerate(columns)]
                 tile = [
                     _Register(Entry(*(builder.conform(p, p.dtype, last.varying) for p in entry)))
@@ -266,7 +272,7 @@ class RankingInMemory(Ranking):
         def update(columns: Sequence[Sequence[Value]], column: Value) -> None:
             limit = threshold.get()
             enters = [self.may_enter(value, limit) for (value,) in columns]
-            with builder.when(builder.vote(either(iter(enters)))):
+            with builder.when(builder.vote(self.any_may_enter(columns, limit))):
                 for offset, (value,) in enumerate(columns):
                     with builder.when(enters[offset]):
                         entry = self.entry(value, column + offset)

@@ -11,7 +11,7 @@ from lazyred_codegen.formula.graph import Node, literal
 from lazyred_codegen.formula.structure import broadcast, concat
 from lazyred_codegen.kernel.program import NARROW
 from lazyred_codegen.kernel.values import Value
-from lazyred_codegen.reducers.base import Cell, Field, ScalarReducer, Update, Write, either
+from lazyred_codegen.reducers.base import Cell, Field, ScalarReducer, Update, Write
 
 
 @dataclass(frozen=True)
@@ -131,9 +131,9 @@ class LogSumExp(ScalarReducer):
 
         def update(columns: Sequence[Sequence[Value]], _: Value) -> None:
             old = new = shift.get()
-            with builder.when(either(x > old for x, *_ in columns)):
-                for x, *_weight in columns:
-                    new = builder.maximum(x, new)
+            for x, *_weight in columns:
+                new = builder.maximum(x, new)
+            with builder.when(new > old):
                 new = builder.minimum(new, self._largest)
                 block.set(block.get() * self._exp(old - new))
                 shift.set(new)
