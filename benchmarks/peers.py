@@ -37,7 +37,8 @@ def lazily(function, x, y, skip=()):
 
 def chunks(x, y):
     """Blocks of rows whose matrix stays in a CPU's cache, or keeps a GPU busy."""
-    return x.split(max(1, (1 << 27 if x.is_cuda else 1 << 21) // len(y)))
+    pairs = 1 << 27 if x.is_cuda else 1 << 17 if x.shape[1] <= 3 else 1 << 22
+    return x.split(max(1, pairs // len(y)))
 
 
 def chunked(function, x, y):

@@ -4,6 +4,7 @@ from lazyred.array_quantiles import nanquantile, quantile, trimmed_mean, trimmed
 from lazyred.array_scans import logcumsumexp
 from lazyred.complex_tensor import ComplexLazyTensor
 from lazyred.keops.install import install_as_pykeops
+from lazyred.progress_bars import progress
 from lazyred.reduction import Reduction
 from lazyred.runtime.cache import cache_info, clear_cache
 from lazyred.runtime.threads import get_num_threads, set_num_threads
@@ -31,6 +32,7 @@ __all__ = [
     "install_as_pykeops",
     "logcumsumexp",
     "nanquantile",
+    "progress",
     "quantile",
     "ranges_from_batches",
     "ranges_from_mask",

@@ -1,14 +1,19 @@
 """A reduction that is ready to run."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, TypedDict, Unpack
 
+from lazyred import progress_bars
 from lazyred.arrays import Array, library_of
 from lazyred.engine import Engine, Rehearsal, placement
 from lazyred.notation.operands import Frame
 from lazyred.runtime.cache import Kernel
 from lazyred.runtime.dispatch import compiler_for
+from lazyred.runtime.placement import Placement
 from lazyred.sparse.ranges import Ranges
+from lazyred.streaming import StreamingEngine
+from lazyred_codegen.formula.graph import COLUMN, ROW
 
 
 class Options(TypedDict, total=False):
@@ -21,6 +26,9 @@ class Options(TypedDict, total=False):
     """An array of the result's shape and dtype, which is filled and returned."""
     ranges: Any
     """Confines the reduction to some blocks of pairs, in place of the formula's own `ranges`."""
+    scratch_bytes: int
+    """The most input that one block may hold, when a file or host arrays for a GPU are streamed."""
+    progress: bool
     sum_scheme: str
     """This and the next three are KeOps's. They are checked, and change nothing: see `Sum`."""
     dtype_acc: str
@@ -29,6 +37,8 @@ class Options(TypedDict, total=False):
 
 
 _OPTION_NAMES = frozenset(Options.__annotations__)
+_WORTH_STREAMING = 1 << 16
+"""Points. Smaller calls on the CPU are spared the search for mapped files."""
 _CHOICES = {
     "sum_scheme": ("auto", "direct_sum", "block_sum", "kahan_scheme"),
     "dtype_acc": ("auto", "float16", "float32", "float64"),
@@ -46,6 +56,8 @@ def _checked(options: Options) -> Options:
             raise ValueError(
                 f"{name} must be one of {', '.join(choices)}, not {options.get(name)!r}"
             )
+    if operator.index(options.get("scratch_bytes", 1)) < 1:
+        raise ValueError(f"scratch_bytes must be positive, not {options['scratch_bytes']}")
     if options.get("use_double_acc") and options.get("dtype_acc", "auto") != "auto":
         raise ValueError("give dtype_acc or use_double_acc, not both")
     return options
@@ -76,14 +88,23 @@ class Reduction:
 
         return tuple(map(narrowed, result)) if isinstance(result, tuple) else narrowed(result)
 
+    def _engine(self, where: Placement, fast_math: bool, options: Options) -> Engine:
+        bar, scratch = progress_bars.settings.get(), options.get("scratch_bytes")
+        if "progress" in options:
+            bar = (bar or {}) if options["progress"] else None
+        is_large = self._frame.length(ROW) + self._frame.length(COLUMN) >= _WORTH_STREAMING
+        if bar is not None or scratch or is_large or where.home != where.runs_on:
+            return StreamingEngine(where, fast_math, scratch, bar)
+        return Engine(where, fast_math)
+
     def __call__(self, **overrides: Unpack[Options]) -> Any:
         options = self._options | _checked(overrides) if overrides else self._options
         where = placement(self._frame, options.get("backend", "auto"), options.get("device_id", -1))
         fast_math, out = bool(options.get("use_fast_math", True)), options.get("out")
         if out is None:
-            return self._evaluate(Engine(where, fast_math), options)
+            return self._evaluate(self._engine(where, fast_math, options), options)
         _check_out(out, self._evaluate(Rehearsal(where, fast_math), options))
-        out[...] = self._evaluate(Engine(where, fast_math), options)
+        out[...] = self._evaluate(self._engine(where, fast_math, options), options)
         return out
 
     def compile(self, target: str) -> list[Kernel]:

@@ -117,6 +117,6 @@ def test_deep_formulas_are_copied_and_differentiated():
         formula, tracked = formula + formula.j, tracked + tracked.j
     for original in (formula, formula.sum(1, call=False)):
         for duplicate in (copy.deepcopy(original), pickle.loads(pickle.dumps(original))):
-            assert_equal(duplicate() if callable(duplicate) else duplicate.sum(1), [[1], [1]])
+            assert_equal(duplicate.sum(1) if original is formula else duplicate(), [[1], [1]])
     tracked.sum(1).sum().backward()
     assert_equal(x.grad, [[1], [1]])

@@ -198,7 +198,9 @@ def _of_rows(frame: Frame, axis: int, rows: slice) -> Frame:
     resized, pattern = frame.resized(PAIR ^ axis, rows.stop - rows.start), frame.pattern(axis)
     if pattern is None:
         return resized
-    ranges = Ranges.of_pattern(pattern.within_rows(rows.start, rows.stop))
+    ranges = Ranges.of_patterns(
+        pattern.within(range(rows.start, rows.stop), range(frame.length(axis)))
+    )
     return resized._replace(ranges=ranges if axis == COLUMN else ranges.transposed())
 
 

@@ -20,6 +20,14 @@ class Placement(NamedTuple):
     def leaves_the_gpu(self) -> bool:
         return self.home != HOST and self.runs_on == HOST
 
+    def wait(self) -> None:
+        """Until what was launched has run. Only kernels on arrays in a GPU can be pending."""
+        if self.home != HOST:
+            from lazyred.runtime import cuda, driver
+
+            with cuda.executor(self.home).gpu:
+                driver.synchronize(self.library.stream(self.home))
+
     def through_host(
         self, compute: Callable[["Placement", list[Any]], list[Array]], operands: Sequence[Any]
     ) -> list[Array]:

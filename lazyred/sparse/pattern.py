@@ -82,10 +82,11 @@ class Pattern:
         )
         return self.rows[which, 0] + down, self.columns[which, 0] + across
 
-    def within_rows(self, start: int, stop: int) -> Pattern:
-        rows = self.rows.clip(start, stop) - start
-        inside = rows[:, 0] < rows[:, 1]
-        return Pattern(rows[inside], self.columns[inside])
+    def within(self, rows: range, columns: range) -> Pattern:
+        down = self.rows.clip(rows.start, rows.stop) - rows.start
+        across = self.columns.clip(columns.start, columns.stop) - columns.start
+        inside = (down[:, 0] < down[:, 1]) & (across[:, 0] < across[:, 1])
+        return Pattern(down[inside], across[inside])
 
     def work_list(self, rows: int, task_rows: int) -> tuple[Array, int]:
         """What a sparse kernel reads, and the number of its row blocks.

@@ -112,9 +112,8 @@ class Ranges:
         return direction.pattern
 
     @classmethod
-    def of_pattern(cls, pattern: Pattern) -> Ranges:
-        """These serve for reducing over the columns alone."""
-        nothing = ((), (), ())
-        direction = _Direction(_NAMES[:3], nothing)
-        direction.pattern = pattern
-        return cls(direction, _Direction(_NAMES[3:], nothing))
+    def of_patterns(cls, pattern: Pattern, mirror: Pattern | None = None) -> Ranges:
+        """Without `mirror`, they serve only for reducing over the columns."""
+        of_rows, of_columns = _Direction(_NAMES[:3], [()] * 3), _Direction(_NAMES[3:], [()] * 3)
+        of_rows.pattern, of_columns.pattern = pattern, mirror
+        return cls(of_rows, of_columns)

@@ -51,7 +51,9 @@ class CpuTarget:
         while rows > 1 and (rows * held > 3 * self.cpu.vector_registers // 4 or reducer.votes):
             rows //= 2
         across = LONGEST_TILE if reducer.tests_tiles else 4 // rows
-        rows = min(rows, 2) if reducer.tests_tiles else rows
+        if reducer.tests_tiles:
+            # A selection's rare path needs the tile's values, which two rows would spill.
+            rows = 1 if reducer.merges_exactly else min(rows, 2)
         while rows * across > 1 and rows * across * size > _CODE_BUDGET:
             rows, across = (rows // 2, across) if rows >= across else (rows, across // 2)
         return Tile(rows, across)

@@ -23,14 +23,14 @@ def to_listing(roots: Sequence[Node]) -> tuple[Listing, list[Any]]:
     line_of: dict[Node, int] = {}
     slot_of: dict[Hashable, int] = {}
     lines: list[Line] = []
+    line = line_of.__getitem__
     for node in walk(roots):
-        detail = node.detail
+        detail, args = node.detail, node.args
         if type(detail) is Input:
             detail = (slot_of.setdefault(detail[0], len(slot_of)), detail[1], detail[2])
         line_of[node] = len(lines)
-        args = tuple([line_of[arg] for arg in node.args])
-        lines.append((node.op, args, detail, node.width, node.dtype, node.axes))
-    return Listing(tuple(lines), tuple([line_of[root] for root in roots])), list(slot_of)
+        lines.append((node.op, (*map(line, args),), detail, node.width, node.dtype, node.axes))
+    return Listing(tuple(lines), tuple(map(line, roots))), list(slot_of)
 
 
 def from_listing(listing: Listing, sources: Sequence[Hashable] | None = None) -> list[Node]:
