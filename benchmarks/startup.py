@@ -1,11 +1,15 @@
 """The first call on an empty cache, and the import. Each is timed in a new process."""
 
+import compileall
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 
+import lazyred
+import lazyred_cache
+import lazyred_codegen
 from benchmarks import peers
 from benchmarks.measure import duration
 
@@ -38,6 +42,8 @@ def _timed(program):
 
 
 def run(device):
+    for package in (lazyred, lazyred_cache, lazyred_codegen):
+        compileall.compile_dir(package.__path__[0], quiet=1)  # As pip does when it installs.
     print("\nfirst call on an empty cache (pykeops's build at import is not counted)")
     program = FIRST_CALL.format(module="lazyred", device=device)
     ours, met = statistics.median(_timed(program) for _ in range(3)), True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from lazyred_codegen.formula.graph import (
@@ -80,11 +81,11 @@ class Computation:
     lists: tuple[int, int] | None = None
     preludes: tuple[Prelude, ...] = ()
 
-    @property
+    @cached_property
     def outputs(self) -> tuple[str, ...]:
         return self.reducer.outputs if self.reducer else (self.program.roots[0].dtype,)
 
-    @property
+    @cached_property
     def size_classes(self) -> list[SizeClass]:
         if self.reducer is None:
             return [SizeClass.LONG_ROWS]
@@ -125,8 +126,8 @@ def _reducer(job: Job, formula: Node) -> Reducer:
 
 def _slots(listing: Listing) -> tuple[str, ...]:
     kinds = {
-        detail[0]: "array" if op == "array" else dtype
-        for op, _, detail, _, dtype, _ in listing.lines
+        detail[0]: "array" if op == "array" else detail[1]
+        for op, _, detail, *_ in listing.lines
         if op in ("array", "number")
     }
     return tuple(kinds[slot] for slot in range(len(kinds)))

@@ -94,26 +94,6 @@ class Formula:
         self, *values: Any, floating: bool = False, equal_widths: bool = True
     ) -> tuple[list[Node], Frame, str | None]:
         """The nodes of `values`, in their common dtype, with their common frame."""
-        dtype = self._dtype
-        if dtype in ("float32", "float64") and self._node.dtype == dtype:
-            # The usual case, in which nothing is promoted. A warm call is mostly this code.
-            nodes, formulas = [], []
-            for value in values:
-                if type(value) is float or type(value) is int:
-                    nodes.append(number_leaf(float(value)).to(dtype))
-                elif type(value) is type(self) and value._dtype == value._node.dtype == dtype:
-                    nodes.append(value._node)
-                    formulas.append(value)
-                else:
-                    break
-            else:
-                if formulas:
-                    is_alone = len(formulas) == 1
-                    return (
-                        nodes,
-                        formulas[0]._frame if is_alone else common_frame(formulas, equal_widths),
-                        dtype,
-                    )
         formulas = [self._lift(value) for value in values]
         frame = common_frame(formulas, equal_widths)
         dtype = _common_dtype(formulas, frame, floating)
@@ -133,6 +113,20 @@ class Formula:
         equal_widths: bool = True,
     ) -> Self:
         """`function` of the nodes of `values`. With `floating`, integers become floats first."""
+        dtype, frame, comes_first = self._dtype, self._frame, values[0] is self
+        if dtype in ("float32", "float64") and len(values) < 3 and comes_first:
+            # Nothing is promoted in the usual cases, and a warm call is mostly this code.
+            node, other = self._node, values[-1]
+            if node.dtype == dtype:
+                if len(values) == 1:
+                    return self._of(function(node), frame, dtype)
+                if type(other) is float:
+                    return self._of(function(node, number_leaf(other).to(dtype)), frame, dtype)
+                if (library := library_of(other)) and library.describe(other)[0] == dtype:
+                    other = self._lift(other)
+                if isinstance(other, Formula) and other.dtype == dtype == other._node.dtype:
+                    frame = common_frame((self, other), equal_widths)
+                    return self._of(function(node, other._node), frame, dtype)
         try:
             nodes, frame, dtype = self._operands(
                 *values, floating=floating, equal_widths=equal_widths

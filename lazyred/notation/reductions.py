@@ -69,6 +69,8 @@ class Reductions(Vectors):
 
     def _data(self, *others: Any, floating: bool = False) -> tuple[list[Node], Frame, str | None]:
         """The nodes to reduce. Constants and indices alone take their library's default dtype."""
+        if not others and self._dtype == self._node.dtype and self._dtype in ("float32", "float64"):
+            return [self._node], self._frame, self._dtype
         nodes, frame, dtype = self._operands(self, *others, floating=floating)
         if dtype is None and is_float(nodes[0].dtype):
             dtype = (frame.library or NUMPY).default_float()
@@ -174,7 +176,8 @@ class Reductions(Vectors):
                 f"cannot multiply a formula of shape {self.shape} by an array of shape {shape}: "
                 "the formula must have width 1, and the array the shape (N,) or (..., N, C)"
             )
-        terms = self * (vectors[None, :, None] if len(shape) == 1 else vectors[..., None, :, :])
+        along_j = vectors[None, :, None] if len(shape) == 1 else vectors[..., None, :, :]
+        terms = self * along_j
         return terms._sum_over_j(len(shape) == 1, options)
 
     def _sum_over_j(self, flattened: bool, options: dict[str, Any]) -> Any:

@@ -4,7 +4,6 @@ import logging
 import os
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cache
@@ -27,22 +26,21 @@ _memories: list["Memo[Any]"] = []
 
 
 class Memo(Generic[T]):
-    """The most recently used results. `clear_cache` empties it."""
+    """The latest results. A hit takes no lock. `clear_cache` empties it."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._entries: OrderedDict[Hashable, T] = OrderedDict()
+        self._entries: dict[Hashable, T] = {}
         _memories.append(self)
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        if (entry := self._entries.get(key)) is not None:
+            return entry
         with lock:
-            entry = self._entries.get(key)
-            if entry is None:
+            if (entry := self._entries.get(key)) is None:
                 entry = self._entries[key] = make()
                 if len(self._entries) > self._capacity:
-                    self._entries.popitem(last=False)
-            else:
-                self._entries.move_to_end(key)
+                    del self._entries[next(iter(self._entries))]
             return entry
 
     def clear(self) -> None:

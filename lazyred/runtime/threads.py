@@ -54,6 +54,9 @@ def share(
 
     The caller takes part only in short work. Otherwise it waits, where Ctrl-C can reach it.
     """
+    if threads == 1 and not is_long:
+        work()
+        return
     futures = []
     try:
         for _ in range(threads if is_long else threads - 1):

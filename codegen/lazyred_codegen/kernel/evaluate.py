@@ -175,10 +175,13 @@ class Evaluator:
         length = fold.args[0].width // fold.width
         first = component * length
         if not has_long_fold(fold):
-            result = yield from self._fold_in(fold, None, first)
-            for offset in range(1, length):
-                result = yield from self._fold_in(fold, result, first + offset)
-            return result
+            # From 8 terms on, two chains: one would keep a core waiting on each addition.
+            chains: list[Value] = []
+            count = 1 if length < 8 else 2
+            for offset in range(length):
+                before = chains.pop(0) if offset >= count else None
+                chains.append((yield from self._fold_in(fold, before, first + offset)))
+            return chains[0] if count == 1 else fold_combine(fold, *chains)
         stop = self.arguments.width_of(fold.args[0]) if fold.width == 1 else builder.offset(length)
         varying = place.varies(fold) or component.varying
         total = builder.variable(fold_identity(fold), fold.dtype, varying)

@@ -1,6 +1,6 @@
 """The plan: how pairs are tiled. The generated code and its launch both read this one record."""
 
-from enum import Enum
+from enum import StrEnum
 from typing import NamedTuple
 
 from lazyred_codegen.dtypes import ITEM_BYTES
@@ -9,7 +9,7 @@ from lazyred_codegen.kernel.program import Program, is_contraction
 from lazyred_codegen.reducers.base import LONGEST_BLOCK
 
 
-class SizeClass(Enum):
+class SizeClass(StrEnum):
     MANY_ROWS = "many rows"
     """Lanes run along the rows, in large tiles."""
     FEW_ROWS = "few rows"
