@@ -11,7 +11,8 @@ import torch
 import lazyred
 from benchmarks.measure import seconds
 from lazyred.runtime import llvm
-from lazyred_codegen.cpu.llvm import LlvmBuilder, Module
+from lazyred_codegen.cpu.instructions import Module
+from lazyred_codegen.cpu.llvm import LlvmBuilder
 
 
 @dataclass

@@ -44,6 +44,7 @@ class Engine:
     def __init__(self, placement: Placement, fast_math: bool) -> None:
         self.placement = placement
         self.library = placement.library
+        self.kind = "cpu" if placement.runs_on == HOST else "gpu"
         self.fast_math = fast_math
 
     def leaf(self, array: Array, roles: tuple[int, int]) -> Node:
@@ -165,6 +166,8 @@ class Rehearsal(Engine):
     ) -> None:
         super().__init__(placement, fast_math)
         self._compiler = compiler
+        if compiler is not None:
+            self.kind = compiler.kind
         self.kernels: dict[Kernel, None] = {}
 
     def compile(self, computation: Computation) -> None:

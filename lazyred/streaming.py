@@ -49,7 +49,6 @@ class StreamingEngine(Engine):
     ) -> None:
         super().__init__(placement, fast_math)
         self._plain = Engine(placement, fast_math)
-        self._kind = "cpu" if placement.runs_on == HOST else "gpu"
         self._scratch = scratch
         self._bar = bar
 
@@ -64,7 +63,7 @@ class StreamingEngine(Engine):
             strides = array.stride() if hasattr(array, "stride") else array.strides
             stored = prod(n for n, stride in zip(array.shape, strides, strict=True) if stride)
             sizes[leaf.axes] += stored * array.itemsize * shares[leaf.axes]
-        return sizes if sum(sizes.values()) > (self._scratch or DEFAULT_SCRATCH[self._kind]) else {}
+        return sizes if sum(sizes.values()) > (self._scratch or DEFAULT_SCRATCH[self.kind]) else {}
 
     def _block_shape(self, formulas: Sequence[Node], frame: Frame) -> tuple[int, int]:
         rows, columns = height, length = frame.length(ROW), frame.length(COLUMN)
@@ -81,10 +80,10 @@ class StreamingEngine(Engine):
                 length = ceil_div(length, 2)
         if self._bar is not None:
             work = 1 + sum(node.width for node in graph.walk(formulas) if node.axes == PAIR)
-            pairs = max(1, BLOCK_WORK[self._kind] // (work * max(1, prod(frame.batch))))
+            pairs = max(1, BLOCK_WORK[self.kind] // (work * max(1, prod(frame.batch))))
             if (pattern := frame.pattern()) is not None:
                 pairs = pairs * rows * columns // max(1, pattern.pairs)
-            height = min(height, max(pairs // length, _ROWS_THAT_FILL[self._kind]))
+            height = min(height, max(pairs // length, _ROWS_THAT_FILL[self.kind]))
             length = min(length, max(1, pairs // height))
         return height, length
 
@@ -154,7 +153,7 @@ class StreamingEngine(Engine):
     def listed(self, formula: Node, frame: Frame, i: Array, j: Array, mask: Array = None) -> Array:
         """Only the listed points travel to the GPU."""
         whole = dict.fromkeys((ROW, COLUMN, PAIR), 1.0)
-        if self._kind == "cpu" or not self._too_large(_arrays([formula]), whole):
+        if self.kind == "cpu" or not self._too_large(_arrays([formula]), whole):
             return super().listed(formula, frame, i, j, mask)
         library, lists = self.library, {0: 0, ROW: i, COLUMN: j}
 

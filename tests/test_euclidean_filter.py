@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from lazyred import Vi, Vj, cdist
+from lazyred import Vi, Vj, cache_info, cdist
 from lazyred.algorithms import euclidean_filter
 from tests import dense
 from tests.dense import assert_equal, clouds, normal
@@ -109,3 +109,12 @@ def test_other_formulas_are_not_filtered(proofs):
         formula.argKmin(2, 1)
     cdist(x, y).argKmax(2, 1)
     assert not proofs
+
+
+def test_compile_covers_the_filter_and_its_fallback(proofs):
+    x, y = with_special_values(*clouds(ROWS, COLUMNS, WIDTH))
+    pending = cdist(x, y).argKmin(7, 1, call=False)
+    pending.compile("cpu")
+    compiled = cache_info().compiled
+    pending()
+    assert (cache_info().compiled, proofs) == (compiled, [0, 0])

@@ -13,7 +13,8 @@ import pytest
 from numpy.typing import NDArray
 
 from lazyred.runtime import llvm
-from lazyred_codegen.cpu.llvm import LlvmBuilder, Module
+from lazyred_codegen.cpu.instructions import Module
+from lazyred_codegen.cpu.llvm import LlvmBuilder
 from lazyred_codegen.cpu.machine import Cpu
 
 Array: TypeAlias = NDArray[Any]

@@ -13,6 +13,7 @@ the direct kernel gives at least (1 - e)(|a|^2 + |b|^2) - 2 a.b, as computed, fo
 plus a hundredth for the terms of higher order, less what underflows.
 """
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -72,19 +73,19 @@ def _helps_this_cpu() -> bool:
 def pays(engine: Engine, formula: Node, frame: Frame, axis: int, count: int) -> bool:
     """Whether the filter applies, and is likely to be faster. It never changes a result."""
     distance = _as_distance(formula)
-    if distance is None or frame.ranges is not None or not engine.launches:
+    if distance is None or frame.ranges is not None or not totals.term_count(frame, PAIR):
         return False
-    library, home, runs_on = engine.placement
-    kind = "cpu" if runs_on == HOST else "gpu"
-    pairs = totals.term_count(frame, PAIR) * int(np.prod(frame.batch))
-    return (
-        pairs * distance.x.width >= LEAST_WORK[kind]
-        and min(frame.length(PAIR ^ axis), frame.length(axis) // _candidates(count))
-        >= _COLUMNS_PER_CANDIDATE[kind]
-        and (kind == "gpu" or _helps_this_cpu())
-        # The host must see which rows were proven, and a captured stream cannot wait for that.
-        and (home == HOST or not library.is_capturing(home))
-    )
+    kind, (library, home, _) = engine.kind, engine.placement
+    if kind == "cpu" and not _helps_this_cpu():
+        return False
+    if not engine.launches:
+        return True  # A rehearsal proves no row, so it meets the direct kernel as well.
+    shortest = min(frame.length(PAIR ^ axis), frame.length(axis) // _candidates(count))
+    work = totals.term_count(frame, PAIR) * prod(frame.batch) * distance.x.width
+    if work < LEAST_WORK[kind] or shortest < _COLUMNS_PER_CANDIDATE[kind]:
+        return False
+    # The host must see which rows were proven, and a captured stream cannot wait for that.
+    return home == HOST or not library.is_capturing(home)
 
 
 def nearest(

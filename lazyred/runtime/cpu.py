@@ -59,6 +59,8 @@ _scratch = _Scratch()
 
 
 class CpuCompiler(Compiler):
+    kind = "cpu"
+
     def __init__(self, cpu: Cpu) -> None:
         self.cpu = cpu
         self.target = CpuTarget(cpu)

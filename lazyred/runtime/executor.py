@@ -21,6 +21,8 @@ class Compiler(ABC):
     """Turns computations into kernels for one target. It needs no such device."""
 
     target: Target
+    kind: str
+    """Either "cpu" or "gpu"."""
 
     @abstractmethod
     def compile(self, source: str) -> Kernel: ...

@@ -66,6 +66,8 @@ def compile_cubin(source: str, architecture: str, *more_options: str) -> tuple[b
 
 
 class CudaCompiler(Compiler):
+    kind = "gpu"
+
     def __init__(self, architecture: str) -> None:
         if not re.fullmatch(r"sm_\d+", architecture):
             raise ValueError(f'a target is "cpu", or a GPU such as "sm_90", not {architecture!r}')

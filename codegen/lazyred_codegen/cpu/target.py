@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from lazyred_codegen.cpu.instructions import Module
 from lazyred_codegen.cpu.listed import contract
-from lazyred_codegen.cpu.llvm import LlvmBuilder, Module
+from lazyred_codegen.cpu.llvm import LlvmBuilder
 from lazyred_codegen.cpu.machine import Cpu
 from lazyred_codegen.cpu.skeleton import CANCELLED, FINISHING, NEXT_TASK, CpuSkeleton, control
 from lazyred_codegen.formula.graph import PAIR

@@ -120,8 +120,10 @@ class CudaTarget:
         ):
             task, states = _task(arguments, reducer, plan, number)
             CudaSkeleton(arguments, program, reducer, plan, task, states, workspace).emit()
+        # Left to aim at four resident blocks, ptxas spills a wide tile of doubles.
+        is_heavy = program.has_wide_output and ITEM_BYTES[reducer.dtype] == 8
         entries = [
-            _entry("reduce", plan.lanes, builder),
+            _entry("reduce", f"{plan.lanes}, 3" if is_heavy else plan.lanes, builder),
             _entry("finish", PLAIN_BLOCK, _finish(signature, reducer, plan), "step", "fan"),
         ]
         return Source(_module_text(arguments, entries), plan, arguments.widths, room)
@@ -184,9 +186,9 @@ def _finish(signature: Signature, reducer: Reducer, plan: Plan) -> CudaBuilder:
     return builder
 
 
-def _entry(name: str, threads: int, builder: CudaBuilder, *integers: str) -> str:
+def _entry(name: str, bounds: int | str, builder: CudaBuilder, *integers: str) -> str:
     parameters = ", ".join(["const Table table", *(f"long long {n}" for n in integers)])
-    header = f'extern "C" __global__ void __launch_bounds__({threads}) {name}({parameters})'
+    header = f'extern "C" __global__ void __launch_bounds__({bounds}) {name}({parameters})'
     return "\n".join([header + " {", *builder.lines, "}\n"])
 
 

@@ -183,11 +183,14 @@ class Evaluator:
                 chains.append((yield from self._fold_in(fold, before, first + offset)))
             return chains[0] if count == 1 else fold_combine(fold, *chains)
         stop = self.arguments.width_of(fold.args[0]) if fold.width == 1 else builder.offset(length)
+        unroll = 4 if fold.width == 1 else 1
         varying = place.varies(fold) or component.varying
         total = builder.variable(fold_identity(fold), fold.dtype, varying)
         for start in builder.loop(0, stop, SUM_BLOCK):
             block = builder.variable(fold_identity(fold), fold.dtype, varying)
-            for position in builder.loop(start, builder.minimum(start + SUM_BLOCK, stop), unroll=4):
+            for position in builder.loop(
+                start, builder.minimum(start + SUM_BLOCK, stop), unroll=unroll
+            ):
                 block.set((yield from self._fold_in(fold, block.get(), first + position)))
             total.set(fold_combine(fold, total.get(), block.get()))
         return total.get()

@@ -21,7 +21,7 @@ from lazyred_codegen.cpu.functions import (
 from lazyred_codegen.kernel.values import Value
 
 if TYPE_CHECKING:
-    from lazyred_codegen.cpu.llvm import LlvmBuilder
+    from lazyred_codegen.cpu.instructions import Instructions
 
 _INLINED: dict[str, Callable[..., Value]] = {
     "approximate_exp2": exponential.approximate_exp2,
@@ -50,6 +50,6 @@ _CALLED: dict[str, Callable[..., Value]] = {
 _FUNCTIONS = _INLINED | _CALLED
 
 
-def emit_function(builder: LlvmBuilder, name: str, values: Sequence[Value]) -> Value:
+def emit_function(builder: Instructions, name: str, values: Sequence[Value]) -> Value:
     """The function `name` of varying `values`."""
     return builder.subroutine(name, _FUNCTIONS[name], values, inline=name in _INLINED)

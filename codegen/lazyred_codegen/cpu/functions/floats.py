@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 from lazyred_codegen.kernel.values import Operand, Value
 
 if TYPE_CHECKING:
-    from lazyred_codegen.cpu.llvm import LlvmBuilder
+    from lazyred_codegen.cpu.instructions import Instructions
 
 
 class Layout(NamedTuple):
@@ -33,8 +33,8 @@ def layout_of(x: Value) -> Layout:
     return _LAYOUTS[x.dtype]
 
 
-def builder_of(x: Value) -> LlvmBuilder:
-    return cast("LlvmBuilder", x.builder)
+def builder_of(x: Value) -> Instructions:
+    return cast("Instructions", x.builder)
 
 
 def constant(number: float, like: Value) -> Value:
