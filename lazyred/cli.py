@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import lazyred
+from lazyred import doctor
 
 __all__ = ["main"]
 
@@ -36,11 +37,30 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(action=_run, parser=parser)
 
 
+def _doctor(_: argparse.Namespace) -> None:
+    sys.exit(0 if doctor.examine() else 1)
+
+
+def _cache(arguments: argparse.Namespace) -> None:
+    if arguments.task == "clear":
+        try:
+            lazyred.clear_cache()
+        except OSError as error:
+            sys.exit(f"lazyred: cannot clear the cache: {error}")
+    print(doctor.cache_summary())
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("lazyred", description=lazyred.__doc__)
     parser.add_argument("--version", action="version", version=f"lazyred {lazyred.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     about = "run a Python program, with lazyred standing in for pykeops"
     _add_run(commands.add_parser("run", help=about, description=about))
+    about = "say what was found, and test each device"
+    commands.add_parser("doctor", help=about, description=about).set_defaults(action=_doctor)
+    about = "show or clear the kernels on disk"
+    cache = commands.add_parser("cache", help=about, description=about)
+    cache.add_argument("task", choices=["info", "clear"])
+    cache.set_defaults(action=_cache)
     arguments = parser.parse_args(argv)
     arguments.action(arguments)

@@ -36,6 +36,16 @@ def _call(name: str, *arguments: Any) -> Any:
     return results[0] if results else None
 
 
+def version() -> str:
+    """The newest CUDA that the driver supports."""
+    major, rest = divmod(_call("cuDriverGetVersion"), 1000)
+    return f"CUDA {major}.{rest // 10}"
+
+
+def device_count() -> int:
+    return int(_call("cuDeviceGetCount"))
+
+
 class Gpu:
     """A device and its primary context, the one that torch and CuPy use.
 
@@ -43,7 +53,7 @@ class Gpu:
     """
 
     def __init__(self, number: int) -> None:
-        count = _call("cuDeviceGetCount")
+        count = device_count()
         if not 0 <= number < count:
             raise ValueError(f"there is no GPU {number}: this machine has {count}")
         device, names = _call("cuDeviceGet", number), _driver().CUdevice_attribute

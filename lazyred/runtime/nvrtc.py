@@ -13,7 +13,7 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 
 HOW_TO_INSTALL = (
     "install lazyred with its extra for your driver's CUDA version: "
-    '`pip install "lazyred[cuda13]"` or `pip install "lazyred[cuda12]"`'
+    'in its folder, `pip install ".[cuda13]"` or `pip install ".[cuda12]"`'
 )
 
 

@@ -15,6 +15,12 @@ def _like(example: Any, *arrays: Array) -> tuple[Array, ...]:
     return tuple(library.on_device(array, library.describe(example)[1]) for array in arrays)
 
 
+def _chosen(intervals: Array, mask: Array) -> Array:
+    """For each row of `mask` in turn, the intervals at which it is true."""
+    whole = np.ascontiguousarray(intervals).view("V16")[:, 0]
+    return np.broadcast_to(whole, mask.shape)[mask].view(np.int64).reshape(-1, 2)
+
+
 def ranges_from_mask(ranges_i: Array, ranges_j: Array, mask: Array) -> tuple[Array, ...]:
     """Keeps the pairs of clusters for which `mask` is true.
 
@@ -29,8 +35,8 @@ def ranges_from_mask(ranges_i: Array, ranges_j: Array, mask: Array) -> tuple[Arr
         )
     return _like(
         ranges_i,
-        *(rows, kept.sum(1).cumsum(), columns[kept.nonzero()[1]]),
-        *(columns, kept.sum(0).cumsum(), rows[kept.T.nonzero()[1]]),
+        *(rows, kept.sum(1).cumsum(), _chosen(columns, kept)),
+        *(columns, kept.sum(0).cumsum(), _chosen(rows, kept.T)),
     )
 
 

@@ -27,13 +27,30 @@ def integers(name: str, array: Any, is_intervals: bool) -> Array:
     if numbers.shape[1:] != ((2,) if is_intervals else ()) or not numbers.ndim:
         shape = "(n, 2)" if is_intervals else "(n,)"
         raise ValueError(f"{name} must have the shape {shape}, not {numbers.shape}")
-    numbers = numbers.astype(np.int64)
-    if is_intervals and (wrong := (numbers[:, 0] < 0) | (numbers[:, 0] > numbers[:, 1])).any():
-        raise ValueError(f"{name} holds {numbers[wrong][0].tolist()}, which is not an interval")
-    return numbers
+    return numbers.astype(np.int64, copy=False)
+
+
+def _check_intervals(name: str, intervals: Array) -> None:
+    if intervals.min(initial=0) < 0 or (intervals[:, 0] > intervals[:, 1]).any():
+        wrong = (intervals[:, 0] < 0) | (intervals[:, 0] > intervals[:, 1])
+        raise ValueError(f"{name} holds {intervals[wrong][0].tolist()}, which is not an interval")
+
+
+def _runs(blocks: Array, ends: Array, intervals: Array) -> tuple[Array, Array]:
+    """Rectangles, in which a block's intervals that touch are one. That is most of them."""
+    begins = np.ones(len(intervals) + 1, bool)
+    begins[1:-1] = intervals[1:, 0] != intervals[:-1, 1]
+    begins[ends] = True
+    edges = np.flatnonzero(begins)
+    columns = np.stack([intervals[edges[:-1], 0], intervals[edges[1:] - 1, 1]], 1)
+    rows = blocks[ends.searchsorted(edges[:-1], "right")]
+    filled = (rows[:, 0] < rows[:, 1]) & (columns[:, 0] < columns[:, 1])
+    return rows[filled], columns[filled]
 
 
 def _pattern(names: Sequence[str], blocks: Array, ends: Array, intervals: Array) -> Pattern:
+    _check_intervals(names[0], blocks)
+    _check_intervals(names[2], intervals)
     counts = np.diff(ends, prepend=0)
     if len(ends) != len(blocks) or (counts < 0).any() or counts.sum() > len(intervals):
         raise ValueError(
@@ -44,22 +61,14 @@ def _pattern(names: Sequence[str], blocks: Array, ends: Array, intervals: Array)
     ordered = ordered[ordered[:, 0].argsort()]
     if (ordered[1:, 0] < ordered[:-1, 1]).any():
         raise ValueError(f"the intervals of {names[0]} overlap")
-    rows, columns = np.repeat(blocks, counts, 0), intervals[: counts.sum()]
-    if not (filled := (rows[:, 0] < rows[:, 1]) & (columns[:, 0] < columns[:, 1])).all():
-        rows, columns = rows[filled], columns[filled]
+    rows, columns = _runs(blocks, ends, intervals[: counts.sum()])
     down = np.diff(rows[:, 0])
     if ((down < 0) | ((down == 0) & (np.diff(columns[:, 0]) < 0))).any():
         order = np.lexsort((columns[:, 0], rows[:, 0]))
         rows, columns = rows[order], columns[order]
-    same_rows, gaps = np.diff(rows[:, 0]) == 0, columns[1:, 0] - columns[:-1, 1]
-    if (same_rows & (gaps < 0)).any():
+    if ((np.diff(rows[:, 0]) == 0) & (columns[1:, 0] < columns[:-1, 1])).any():
         raise ValueError(f"the intervals of {names[2]} overlap within one block")
-    if not len(rows):
-        return Pattern(rows, columns)
-    # Intervals that touch are walked as one.
-    apart = ~same_rows | (gaps > 0)
-    firsts, lasts = np.append(True, apart), np.append(apart, True)
-    return Pattern(rows[firsts], np.stack([columns[firsts, 0], columns[lasts, 1]], 1))
+    return Pattern(rows, columns)
 
 
 class _Direction:
@@ -96,12 +105,6 @@ class Ranges:
     def pattern(self, rows: int, columns: int) -> Pattern:
         """For reducing over the columns."""
         direction, mirror = self._of_rows, self._of_columns.pattern
-        for position, length in ((0, rows), (2, columns)):
-            if (end := direction.arrays[position].max(initial=0)) > length:
-                name = direction.names[position]
-                raise ValueError(
-                    f"{name} reaches {end}, out of bounds for an axis of length {length}"
-                )
         if direction.pattern is None:
             pattern = _pattern(direction.names, *direction.arrays)
             if mirror is not None and mirror.fingerprint(transposed=True) != pattern.fingerprint():
@@ -109,6 +112,15 @@ class Ranges:
                     "the last three arrays of ranges hold other pairs than the first three"
                 )
             direction.pattern = pattern
+        for name, side, length in (
+            (direction.names[0], direction.arrays[0], rows),
+            (direction.names[0], direction.pattern.rows, rows),
+            (direction.names[2], direction.pattern.columns, columns),
+        ):
+            if (end := side.max(initial=0)) > length:
+                raise ValueError(
+                    f"{name} reaches {end}, out of bounds for an axis of length {length}"
+                )
         return direction.pattern
 
     @classmethod
