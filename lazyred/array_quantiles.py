@@ -17,6 +17,8 @@ def _library(name: str, array: Array) -> Library:
         raise TypeError(
             f"{name} must be an array of NumPy, torch or CuPy, not {type(array).__name__}"
         )
+    if library.is_distributed:
+        raise NotImplementedError(f"{name} is a DTensor: take quantiles of Vi({name}) instead")
     library.describe(array)
     return library
 

@@ -40,6 +40,8 @@ def placement(frame: Frame, backend: str = "auto", device_id: int = -1) -> Place
 
 class Engine:
     launches = True
+    holds_every_point = True
+    """False if some are on other ranks, where an algorithm cannot pick them."""
 
     def __init__(self, placement: Placement, fast_math: bool) -> None:
         self.placement = placement

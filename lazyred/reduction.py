@@ -69,6 +69,9 @@ class Reduction:
     def __init__(
         self, procedure: Callable[..., Any], frame: Frame, dtype: str | None, options: Options
     ) -> None:
+        if frame.library is not None and frame.library.is_distributed:
+            procedure, library = frame.library.spread(procedure, frame)
+            frame = frame._replace(library=library)
         self._procedure = procedure
         self._frame = frame
         self._dtype = dtype

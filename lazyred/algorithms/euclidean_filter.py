@@ -75,6 +75,8 @@ def pays(engine: Engine, formula: Node, frame: Frame, axis: int, count: int) -> 
     distance = _as_distance(formula)
     if distance is None or frame.ranges is not None or not totals.term_count(frame, PAIR):
         return False
+    if not engine.holds_every_point:
+        return False
     kind, (library, home, _) = engine.kind, engine.placement
     if kind == "cpu" and not _helps_this_cpu():
         return False

@@ -10,16 +10,20 @@ from lazyred.arrays.for_numpy import LIBRARY as NUMPY
 __all__ = ["HOST", "NUMPY", "Array", "Library", "Memory", "device_name", "library_of"]
 
 _ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "cupy": "ndarray"}
+_DTENSORS = "torch.distributed"
 # Not functools.cache, about which torch.compile warns.
 _libraries: dict[type, Library | None] = {}
 
 
 def library_named(name: str) -> Library:
-    library: Library = import_module(f"lazyred.arrays.for_{name}").LIBRARY
+    module = "distributed.library" if name == _DTENSORS else f"arrays.for_{name}"
+    library: Library = import_module(f"lazyred.{module}").LIBRARY
     return library
 
 
 def _library_of_class(kind: type) -> Library | None:
+    if issubclass(kind, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())):
+        return library_named(_DTENSORS)
     for name, class_name in _ARRAY_CLASSES.items():
         if issubclass(kind, getattr(sys.modules.get(name), class_name, ())):
             return library_named(name)

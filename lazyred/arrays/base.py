@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 Array: TypeAlias = Any
@@ -31,6 +31,7 @@ class Library(ABC):
     name: str
     module: Any
     """For the functions that the libraries spell alike."""
+    is_distributed = False
 
     @abstractmethod
     def describe(self, array: Array) -> tuple[str, int]:
@@ -108,6 +109,16 @@ class Library(ABC):
 
     def detached(self, array: Array) -> Array:
         return array
+
+    def includes(self, other: Library) -> bool:
+        """Whether a formula of this library may also hold another's arrays."""
+        return False
+
+    def spread(
+        self, procedure: Callable[..., Any], frame: Any
+    ) -> tuple[Callable[..., Any], Library]:
+        """A procedure as each rank runs it, and the library of a rank's own arrays."""
+        return procedure, self
 
     def __reduce__(self) -> tuple[Any, ...]:
         from lazyred.arrays import library_named

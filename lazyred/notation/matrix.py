@@ -29,6 +29,8 @@ def _diagonal(engine: Engine, formula: Node, frame: Frame) -> Array:
 
 def _pick(key: Any, frame: Frame, axis: int) -> Pick:
     library, length = frame.library or NUMPY, frame.length(axis)
+    if library.is_distributed:
+        raise NotImplementedError("a formula of DTensors has no blocks: index the tensors instead")
     if isinstance(key, slice):
         span = range(*key.indices(length))
         if span.step > 0:

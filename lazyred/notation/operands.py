@@ -80,9 +80,10 @@ class Frame(NamedTuple):
                 raise ValueError(f"their j axes have lengths {self.nj} and {nj}")
             nj = self.nj
         if self.library is not None:
-            if library is not None and library is not self.library:
+            if library is None or library is self.library or self.library.includes(library):
+                library = self.library
+            elif not library.includes(self.library):
                 raise TypeError(f"they hold arrays of {self.library.name} and of {library.name}")
-            library = self.library
         if self.device is not None:
             if device is not None and device != self.device:
                 devices = f"{device_name(self.device)} and {device_name(device)}"

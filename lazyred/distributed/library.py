@@ -1,0 +1,30 @@
+"""DTensors as an array library. It marks a formula whose reductions all ranks run together."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from lazyred.arrays import for_torch
+from lazyred.arrays.base import Array, Library
+from lazyred.distributed.spreading import spread
+from lazyred.torch_compile import hide_from_tracer
+
+
+class DTensors(for_torch.Torch):
+    name = "torch.distributed"
+    is_distributed = True
+
+    def includes(self, other: Library) -> bool:
+        return other is for_torch.LIBRARY
+
+    def split_complex(self, array: Array) -> tuple[Array, Array, bool]:
+        raise NotImplementedError("complex DTensors are not supported: pass the two real parts")
+
+    def spread(
+        self, procedure: Callable[..., Any], frame: Any
+    ) -> tuple[Callable[..., Any], Library]:
+        return partial(spread, procedure, frame), for_torch.LIBRARY
+
+
+LIBRARY = DTensors()
+hide_from_tracer("lazyred.distributed")
