@@ -216,24 +216,40 @@ def wide_neighbours_through_the_filter(mesh):
         )
 
 
+def in_pieces():
+    return mock.patch("lazyred.distributed.ranks.SENT_WHOLE", 0)
+
+
+@check
+def shards_in_pieces(mesh):
+    with in_pieces():
+        sampled_quantiles(mesh)
+        indices_are_global(mesh)
+        for reduce in (lambda F, dim: F.Kmin(5, dim), lambda F, dim: F.logsumexp(dim)):
+            compare_everywhere(mesh, reduce, tied(), sides=("ij",))
+
+
 @check
 def visiting_shards_are_not_kept(mesh):
     from lazyred.distributed.ranks import Part
 
-    room_for, visitors = Part.room_for, []
+    room_for, visitors, most = Part.room_for, [], [0]
 
     def watched(part, span):
         visitors.append(weakref.ref(room := room_for(part, span)))
+        alive = [tensor for visitor in visitors if (tensor := visitor()) is not None]
+        most[0] = max(most[0], sum(tensor.shape[part.dim] for tensor in [part.tensor, *alive]))
         return room
 
     x, y = (torch.tensor(a, requires_grad=True) for a in tied()[:2])
-    shards = SHARDS[mesh.size()]
-    F = Vi(sharded(mesh, x, shards["i"])).sqdist(Vj(sharded(mesh, y, shards["j"])))
-    with mock.patch.object(Part, "room_for", watched):
+    shards, even = SHARDS[mesh.size()], {2: [7, 7], 3: [5, 4, 5]}[mesh.size()]
+    F = Vi(sharded(mesh, x, shards["i"])).sqdist(Vj(sharded(mesh, y, even)))
+    with mock.patch.object(Part, "room_for", watched), in_pieces():
         results = F.logsumexp(1), F.Kmin(5, 1)
     gc.collect()
     assert visitors and all(r.requires_grad for r in results)
     assert not any(visitor() is not None for visitor in visitors)
+    assert most[0] < len(y), "this rank held every point at once"
 
 
 @check

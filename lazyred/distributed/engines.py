@@ -63,7 +63,7 @@ class RingEngine(_ShardedEngine):
         work = Pass(self._local, method, frame.batch, count, pool)
         if self._searched:
             self._anyone_searches(True)
-            return work.of_blocks(range(frame.length(ROW)), self._blocks(formulas, columns))
+            return work.of_blocks(range(frame.length(ROW)), self._blocks(formulas))
         return Ring(self._ranks, self._kept, columns).reduce(work, self._own_parts(formulas))
 
     def listed(self, formula: Node, frame: Frame, i: Array, j: Array, mask: Array = None) -> Array:
@@ -94,25 +94,27 @@ class RingEngine(_ShardedEngine):
     def _anyone_searches(self, we_do: bool) -> bool:
         return [1] in self._ranks.table([int(we_do)])
 
-    def _circulate(self) -> Iterator[tuple[int, list[Tensor]]]:
+    def _circulate(self) -> Iterator[tuple[range, list[Tensor]]]:
         return self._ranks.circulate([s.part for s in self._searched], self._searched[0].stored)
 
-    def _blocks(
-        self, formulas: Sequence[Node], columns: Partition
-    ) -> Iterator[tuple[range, list[Node]]]:
+    def _blocks(self, formulas: Sequence[Node]) -> Iterator[tuple[range, list[Node]]]:
         places = {id(sharded.part): n for n, sharded in enumerate(self._searched)}
+        values = [leaf.detail.source.value for leaf in array_leaves(formulas)]
+        counted = next(value for value in values if isinstance(value, Sharded)).counted
 
-        def block(rank: int, held: list[Tensor]) -> list[Node]:
+        def block(stored: range, held: list[Tensor]) -> tuple[range, list[Node]]:
+            span = counted(stored)
+
             def present(leaf: Node) -> Any:
-                value, span = leaf.detail.source.value, columns[rank]
+                value = leaf.detail.source.value
                 if isinstance(value, Sharded):
-                    return value.points(rank, held[places[id(value.part)]])
+                    return value.points(stored, held[places[id(value.part)]])
                 is_whole = leaf.axes == COLUMN
                 return value.narrow(point_dim(leaf), span.start, len(span)) if is_whole else value
 
-            return with_arrays(formulas, present)
+            return span, with_arrays(formulas, present)
 
-        return ((columns[rank], block(rank, held)) for rank, held in self._circulate())
+        return (block(stored, held) for stored, held in self._circulate())
 
 
 class ReplicatingEngine(_ShardedEngine):
@@ -124,7 +126,7 @@ class ReplicatingEngine(_ShardedEngine):
         def own(leaf: Node) -> Any:
             value = leaf.detail.source.value
             if isinstance(value, Sharded):
-                return value.points(ranks.own, value.part.tensor)
+                return value.points(value.stored[ranks.own], value.part.tensor)
             if leaf.axes in cuts:
                 return replicas.own_part(ranks, cuts[leaf.axes], point_dim(leaf), value)
             return replicas.shared(ranks, value)

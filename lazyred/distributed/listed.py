@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lazyred.distributed.ranks import Partition, Ranks
+from lazyred.distributed.ranks import Part, Partition, Ranks
 from lazyred.distributed.ring import (
     formulas_over,
     save_operands,
@@ -109,14 +109,20 @@ class _ListedPass(torch.autograd.Function):
         slots = [slot for slot, wanted in enumerate(ctx.needs_input_grad[3:]) if wanted]
         totals = {slot: torch.zeros_like(operands[slot]) for slot in slots}
         foreign = [] if pairs.columns is None else [s for s in travellers(listing) if s in totals]
-        for distance, (columns, present) in enumerate(pairs.visits(listing, operands)):
+        dims = travellers(listing)
+        shards = [Part(operands[slot], dim) for slot, dim in dims.items()]
+        turns = [None, *([] if pairs.columns is None else pairs.ranks.turns(shards, pairs.columns))]
+        for turn, (columns, present) in zip(turns, pairs.visits(listing, operands), strict=True):
             found = _gradients(pairs, listing, present, columns, slots, cotangent)
             parts = dict(zip(slots, found, strict=True))
-            if distance:
-                # A visiting shard's gradient goes straight to its owner.
-                ours = [totals[slot].new_empty(totals[slot].shape) for slot in foreign]
-                with pairs.ranks.exchanging([parts[slot] for slot in foreign], ours, distance):
+            targets = dict(totals)
+            if turn is not None and pairs.columns is not None:
+                # A visitor's gradient goes straight to its owner.
+                own = pairs.columns[pairs.ranks.own]
+                targets |= {s: Part(totals[s], dims[s]).piece(turn.ours, own) for s in foreign}
+                ours = [targets[slot].new_empty(targets[slot].shape) for slot in foreign]
+                with pairs.ranks.exchanging([parts[s] for s in foreign], ours, turn.distance):
                     parts.update(zip(foreign, ours, strict=True))
             for slot in slots:
-                totals[slot] += parts[slot]
+                targets[slot].add_(parts[slot])
         return None, None, None, *map(totals.get, range(len(operands)))

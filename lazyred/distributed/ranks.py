@@ -7,12 +7,16 @@ their order alone.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, pairwise
+from math import prod
 from typing import NamedTuple, TypeAlias
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
+
+SENT_WHOLE = 2 << 20
+"""Bytes. Pieces of a smaller shard would save no memory, and each starts a ranking afresh."""
 
 Partition: TypeAlias = tuple[range, ...]
 """The points of one axis that each rank holds."""
@@ -28,11 +32,29 @@ class Part(NamedTuple):
     tensor: Tensor
     dim: int
 
+    @property
+    def bytes_per_point(self) -> int:
+        shape = list(self.tensor.shape)
+        del shape[self.dim]
+        return prod(shape) * self.tensor.itemsize
+
+    def piece(self, span: range, held: range) -> Tensor:
+        """The points `span` of the whole, where this part holds the points `held`."""
+        return self.tensor.narrow(self.dim, span.start - held.start, len(span))
+
     def room_for(self, span: range) -> Tensor:
         """For another rank's part."""
         shape = list(self.tensor.shape)
         shape[self.dim] = len(span)
         return self.tensor.new_empty(shape)
+
+
+class Turn(NamedTuple):
+    """One exchange: points come from the rank `distance` ahead, and ours go as far behind."""
+
+    distance: int
+    theirs: range
+    ours: range
 
 
 def _as_bytes(tensor: Tensor) -> Tensor:
@@ -113,15 +135,36 @@ class Ranks:
     def ahead(self, distance: int) -> int:
         return (self.own + distance) % self.count
 
+    def turns(self, parts: Sequence[Part], partition: Partition) -> list[Turn]:
+        """The shards of the ranks ahead, nearest first.
+
+        Two visitors are held at a time. Among few ranks, large shards therefore come in pieces, so
+        that those two and our own never make the whole.
+        """
+        largest = max(map(len, partition)) * sum(part.bytes_per_point for part in parts)
+        pieces = max(1, 5 - self.count) if largest > SENT_WHOLE else 1
+
+        def piece(rank: int, number: int) -> range:
+            span = partition[rank]
+            return span[len(span) * number // pieces : len(span) * (number + 1) // pieces]
+
+        return [
+            Turn(distance, piece(self.ahead(distance), n), piece(self.own, n))
+            for distance in range(1, self.count)
+            for n in range(pieces)
+        ]
+
     def circulate(
         self, parts: Sequence[Part], partition: Partition
-    ) -> Iterator[tuple[int, list[Tensor]]]:
-        """Each rank and its parts, from our own upwards. The next are on their way meanwhile."""
+    ) -> Iterator[tuple[range, list[Tensor]]]:
+        """Our own points and then those of each turn. The next are on their way meanwhile."""
+        own = span = partition[self.own]
         held = [part.tensor for part in parts]
-        for step in range(self.count - 1):
-            coming = [part.room_for(partition[self.ahead(step + 1)]) for part in parts]
-            with self.exchanging(held, coming, -1):
-                yield self.ahead(step), held
-            # In place, so that the caller's last list does not keep a third shard alive.
-            held[:] = coming
-        yield self.ahead(-1), held
+        for distance, theirs, ours in self.turns(parts, partition):
+            leaving = [part.piece(ours, own) for part in parts]
+            coming = [part.room_for(theirs) for part in parts]
+            with self.exchanging(leaving, coming, -distance):
+                yield span, held
+            # In place, so that the caller's last list does not keep a third visitor alive.
+            span, held[:] = theirs, coming
+        yield span, held

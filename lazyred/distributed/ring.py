@@ -111,12 +111,12 @@ def formulas_over(listing: Listing, operands: Iterable[Any]) -> list[Node]:
 def visits(
     ranks: Ranks, columns: Partition, listing: Listing, operands: Sequence[Any]
 ) -> Iterator[tuple[range, list[Any]]]:
-    """Each rank's columns in turn, and the operands with those columns in place of our own."""
+    """All columns, a piece at a time, and the operands with those columns in place of our own."""
     dims = travellers(listing)
     parts = [Part(operands[slot], dim) for slot, dim in dims.items()]
-    for rank, held in ranks.circulate(parts, columns):
+    for span, held in ranks.circulate(parts, columns):
         present = [*(dict(enumerate(operands)) | dict(zip(dims, held, strict=True))).values()]
-        yield columns[rank], present
+        yield span, present
         present.clear()  # The caller's name for it must not keep a shard that has left.
 
 

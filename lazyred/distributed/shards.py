@@ -30,10 +30,14 @@ class Sharded:
 
     @property
     def partition(self) -> Partition:
+        return tuple(map(self.counted, self.stored))
+
+    def counted(self, span: range) -> range:
+        """Which of the points that count lie among these stored ones."""
         if self.sample is None:
-            return self.stored
-        ends = self.sample.new_tensor([[span.start, span.stop] for span in self.stored])
-        return tuple(range(*pair) for pair in torch.searchsorted(self.sample, ends).tolist())
+            return span
+        ends = self.sample.new_tensor([span.start, span.stop])
+        return range(*torch.searchsorted(self.sample, ends).tolist())
 
     def __getitem__(self, key: tuple[Any, ...]) -> Sharded:
         """What `restricted` asks for when a quantile takes its sample."""
@@ -41,12 +45,12 @@ class Sharded:
         assert isinstance(sample, Tensor) and self.sample is None
         return replace(self, sample=sample.contiguous())
 
-    def points(self, rank: int, tensor: Tensor) -> Tensor:
-        """Those that count, of a rank's part."""
+    def points(self, span: range, tensor: Tensor) -> Tensor:
+        """Those that count, of a tensor that holds the stored points `span`."""
         if self.sample is None:
             return tensor
-        span = self.partition[rank]
-        places = self.sample[span.start : span.stop] - self.stored[rank].start
+        counted = self.counted(span)
+        places = self.sample[counted.start : counted.stop] - span.start
         return tensor.index_select(self.part.dim, places)
 
 
