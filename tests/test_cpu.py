@@ -113,19 +113,29 @@ def test_calls_from_many_threads():
 
 
 @pytest.mark.parametrize("count", [1, 2])
-def test_ctrl_c_stops_a_reduction_that_would_take_hours(threads, count):
+def test_ctrl_c_stops_a_long_reduction(threads, monkeypatch, request, count):
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("signals reach only the main thread")
+    # A process that a script starts in the background inherits SIGINT as ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    cancelled, share = [], cpu.threads.share
+
+    def watched(work, cancel, *rest):
+        share(work, lambda: cancelled.append(cancel()), *rest)
+
+    monkeypatch.setattr(cpu.threads, "share", watched)
     threads(count)
     x = normal(100, 3)
-    endless = cdist(x, np.broadcast_to(x[0], (10**12, 3))).sum(1, call=False)
+    endless = cdist(x, np.broadcast_to(x[0], (10**10, 3))).sum(1, call=False)
     endless.compile("cpu")
 
     def interrupt():
         time.sleep(0.2)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    if threading.current_thread() is not threading.main_thread():
-        pytest.skip("signals reach only the main thread")
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         endless()
+    assert cancelled
     assert_close(cdist(x, x).sum(1)[:, 0], np.sqrt(dense.squared_distances(x, x)).sum(1))
