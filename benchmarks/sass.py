@@ -18,8 +18,8 @@ from lazyred import Vi, Vj, cdist
 from lazyred.runtime import dispatch, nvrtc
 from lazyred.runtime.dispatch import computation_of
 from lazyred_codegen.cuda.target import CudaTarget
-from lazyred_codegen.kernel.plan import SizeClass
-from lazyred_codegen.kernel.skeleton import WIDE_UNROLL
+from lazyred_codegen.skeletons.plan import SizeClass
+from lazyred_codegen.skeletons.reduction import WIDE_UNROLL
 
 REGISTERS, SHARED_BYTES, THREADS, BLOCKS = 65536, 228 * 1024, 2048, 32
 """Of one multiprocessor of sm_90."""

@@ -1,5 +1,6 @@
 """Fused, exact reductions over all pairs of two point sets."""
 
+from lazyred import moved as _moved  # noqa: F401
 from lazyred.array_quantiles import nanquantile, quantile, trimmed_mean, trimmed_sum
 from lazyred.array_scans import logcumsumexp
 from lazyred.complex_tensor import ComplexLazyTensor
@@ -12,8 +13,9 @@ from lazyred.solvers import ConvergenceWarning
 from lazyred.sparse.builders import ranges_from_batches, ranges_from_mask
 from lazyred.symbolic import from_sympy
 from lazyred.tensor import LazyTensor, Pm, Vi, Vij, Vj, cdist, where
+from lazyred.version import VERSION as _VERSION
 
-__version__ = "0.1.0"
+__version__ = _VERSION
 
 __all__ = [
     "ComplexLazyTensor",

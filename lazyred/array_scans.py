@@ -6,11 +6,11 @@ from typing import Any
 
 from lazyred.arrays import Array, Library, library_of
 from lazyred.engine import Engine, Rehearsal
-from lazyred.notation.operands import Frame
+from lazyred.operands import Frame
 from lazyred.reduction import Reduction
 from lazyred.runtime import scans
 from lazyred_codegen.dtypes import ITEM_BYTES, computed_as, is_float
-from lazyred_codegen.kernel.scan import Method
+from lazyred_codegen.skeletons.scan import Method
 
 
 def logcumsumexp(x: Array, dim: int, *, call: bool = True, **options: Any) -> Array:
@@ -64,7 +64,7 @@ def _along_the_middle(engine: Engine, lines: Array, dtype: str) -> Array:
         result.owner[...] = 0
         return result.owner
     if engine.library.is_tracked([lines]):
-        from lazyred import scan_autograd
+        from lazyred.autograd.scans import tracked_logcumsumexp
 
-        return scan_autograd.logcumsumexp(call, lines)
+        return tracked_logcumsumexp(call, lines)
     return scans.execute(call, [lines])[0]

@@ -14,13 +14,15 @@ import numpy as np
 from lazyred.algorithms import complex as algorithms
 from lazyred.algorithms import softmax, totals
 from lazyred.arrays import NUMPY, library_of
-from lazyred.keops.deferred import honours_marks
-from lazyred.keops.placeholders import Filling, is_placeholder
+from lazyred.notation.deferred import honours_marks
 from lazyred.notation.elementwise import general_power, literal_number
 from lazyred.notation.formula import Formula, common_frame
-from lazyred.notation.operands import ComplexOperandError, Frame
+from lazyred.notation.interleaved import to_complex
+from lazyred.notation.placeholders import Filling, is_placeholder
 from lazyred.notation.reductions import Axis
+from lazyred.notation.variables import ComplexOperandError
 from lazyred.notation.vectors import joined, widths_error
+from lazyred.operands import Frame
 from lazyred.tensor import LazyTensor
 from lazyred_codegen.dtypes import computed_as
 from lazyred_codegen.formula import complex as algebra
@@ -108,15 +110,15 @@ def _formula(value: Complex, frame: Frame, dtype: str | None) -> ComplexLazyTens
     return formula
 
 
-def from_parts(x: Any, wrap: Callable[[Any], LazyTensor]) -> ComplexLazyTensor:
+def _from_parts(x: Any, wrap: Callable[[Any], LazyTensor]) -> ComplexLazyTensor:
     """`x` as a complex formula, where `wrap` makes a real formula of each of its parts."""
     (value,), frame, dtype = _common([_split(x, wrap)])
     return _formula(value, frame, dtype)
 
 
-def where(condition: Formula, chosen: Any, otherwise: Any) -> ComplexLazyTensor:
+def _choose(condition: Formula, chosen: Any, otherwise: Any) -> ComplexLazyTensor:
     mask = condition._mask()
-    branches = [from_parts(x, LazyTensor) for x in (chosen, otherwise)]
+    branches = [_from_parts(x, LazyTensor) for x in (chosen, otherwise)]
     frame = common_frame([condition, *(branch.real for branch in branches)])
     # Between two constants, the condition's data says which precision is meant.
     undecided = all(branch._dtype is None for branch in branches)
@@ -141,14 +143,14 @@ class ComplexLazyTensor(LazyTensor):
     __slots__ = ("_value",)
     _value: Complex
     is_complex = True
+    _from_parts = staticmethod(_from_parts)
+    _choose = staticmethod(_choose)
 
     def __new__(cls, x: Any, axis: int | None = None) -> ComplexLazyTensor:
         if axis is None and is_placeholder(x):
-            from lazyred.keops.interleaved import to_complex
-
             placeholder: ComplexLazyTensor = to_complex(LazyTensor(x))
             return placeholder
-        return from_parts(x, partial(LazyTensor, axis=axis))
+        return _from_parts(x, partial(LazyTensor, axis=axis))
 
     @property
     def _node(self) -> NoReturn:  # type: ignore[override]
@@ -266,7 +268,7 @@ class ComplexLazyTensor(LazyTensor):
 
     def __or__(self, other: Any) -> Any:
         """The sum of products, with no conjugate: `a.conj() | b` is the Hermitian product."""
-        lifted = from_parts(other, LazyTensor)
+        lifted = _from_parts(other, LazyTensor)
         if self.ndim != lifted.ndim:
             raise widths_error("the dot product |", "equal widths", self, lifted)
         return self._apply(functions.dot, self, other)
@@ -352,6 +354,9 @@ class ComplexLazyTensor(LazyTensor):
 
     def diagonal(self, **options: Any) -> Any:
         return self._run(algorithms.diagonal, options)
+
+
+Formula._complex = ComplexLazyTensor
 
 
 def _refusing(name: str) -> Callable[..., NoReturn]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lazyred.arrays import HOST, NUMPY, Array, device_name
-from lazyred.notation.operands import Frame, Operand, array_leaf
+from lazyred.operands import Frame, Operand, array_leaf
 from lazyred.runtime.cache import Kernel
 from lazyred.runtime.dispatch import Call, computation_of, execute, new_outputs
 from lazyred.runtime.executor import Compiler
@@ -129,9 +129,9 @@ class Engine:
 
         if not self.library.is_tracked(operands):
             return run(frame.batch, *operands)
-        from lazyred import autograd
+        from lazyred.autograd import reductions
 
-        return autograd.opaque(run, frame.batch, operands)
+        return reductions.opaque(run, frame.batch, operands)
 
     def _numbered(self, formulas: Sequence[Node]) -> tuple[Listing, list[Any]]:
         listing, sources = to_listing(formulas)
@@ -152,9 +152,9 @@ class Engine:
 
     def _run(self, call: Call, operands: Sequence[Any]) -> list[Array]:
         if self.library.is_tracked(operands):
-            from lazyred import autograd
+            from lazyred.autograd import reductions
 
-            return autograd.execute(call, operands)
+            return reductions.execute(call, operands)
         return execute(call, operands)
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 from lazyred import progress_bars
 from lazyred.arrays import Array, library_of
 from lazyred.engine import Engine, Rehearsal, placement
-from lazyred.notation.operands import Frame
+from lazyred.operands import Frame
 from lazyred.runtime.cache import Kernel
 from lazyred.runtime.dispatch import compiler_for
 from lazyred.runtime.placement import Placement

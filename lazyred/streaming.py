@@ -9,14 +9,14 @@ from typing import Any
 from lazyred.algorithms.merging import merged, shifted
 from lazyred.arrays import HOST, Array
 from lazyred.engine import Engine
-from lazyred.notation.blocks import Pick, restricted
-from lazyred.notation.operands import Frame, Operand
+from lazyred.operands import Frame, Operand
+from lazyred.operands.blocks import Pick, restricted
 from lazyred.progress_bars import new_bar
 from lazyred.runtime.placement import Placement
 from lazyred.sparse.ranges import Ranges
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node
-from lazyred_codegen.kernel.plan import ceil_div
+from lazyred_codegen.skeletons.plan import ceil_div
 
 DEFAULT_SCRATCH = {"cpu": 256 << 20, "gpu": 1 << 30}
 """Bytes of input in one block."""

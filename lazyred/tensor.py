@@ -7,19 +7,19 @@ from functools import partial
 from typing import Any
 
 from lazyred.arrays import Array, library_of
-from lazyred.keops.deferred import honours_marks
-from lazyred.keops.methods import KeOpsMethods
-from lazyred.keops.placeholders import is_placeholder, placeholder
-from lazyred.notation import operands
+from lazyred.notation import variables
 from lazyred.notation.calculus import Calculus
 from lazyred.notation.complex import ComplexParts
+from lazyred.notation.deferred import honours_marks
 from lazyred.notation.formula import Formula, parts_of
 from lazyred.notation.interop import Interop
+from lazyred.notation.keops_methods import KeOpsMethods
 from lazyred.notation.matrix import Matrix
-from lazyred.notation.operands import ComplexOperandError
+from lazyred.notation.placeholders import is_placeholder, placeholder
 from lazyred.notation.printing import Printing
 from lazyred.notation.quantiles import Quantiles
 from lazyred.notation.tensors import Tensors
+from lazyred.notation.variables import ComplexOperandError
 
 
 @honours_marks
@@ -44,25 +44,21 @@ class LazyTensor(
         if axis not in (None, 0, 1, 2):
             raise ValueError(f"axis is 0 for i, 1 for j, or 2 for a parameter; not {axis!r}")
         if is_complex:
-            from lazyred.complex_tensor import ComplexLazyTensor
-
-            return ComplexLazyTensor(x, axis)
+            return cls._complex(x, axis)
         if type(x) is tuple and axis is None and is_placeholder(x):
             return cls._of(*placeholder(*x))
         formula = object.__new__(cls)
         try:
             parts = (x._node, x._frame, x._dtype) if isinstance(x, Formula) else parts_of(x, axis)
         except ComplexOperandError:
-            return _complex(x, partial(LazyTensor, axis=axis))
+            return _as_complex(x, partial(LazyTensor, axis=axis))
         formula._node, formula._frame, formula._dtype = parts
         return formula
 
 
-def _complex(x: Any, wrap: Callable[[Any], LazyTensor]) -> LazyTensor:
-    from lazyred.complex_tensor import from_parts
-
+def _as_complex(x: Any, wrap: Callable[[Any], LazyTensor]) -> LazyTensor:
     try:
-        return from_parts(x, wrap)
+        return LazyTensor._complex._from_parts(x, wrap)
     except (TypeError, ValueError) as error:
         raise error from None  # That `x` is complex is not what went wrong.
 
@@ -95,9 +91,9 @@ def Vij(x: Array) -> LazyTensor:
     if library is None:
         raise TypeError(f"Vij takes an array of NumPy, torch or CuPy, not {type(x).__name__}")
     try:
-        return LazyTensor._of(*operands.pairs(x, library))
+        return LazyTensor._of(*variables.pairs(x, library))
     except ComplexOperandError:
-        return _complex(x, Vij)
+        return _as_complex(x, Vij)
 
 
 def where(condition: Any, a: Any, b: Any) -> LazyTensor:

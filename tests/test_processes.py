@@ -55,6 +55,8 @@ def calls(count):
     for number in range(count):
         (lazyred.cdist(x, x + number) * (number + 0.5)).sum(1)
     gc.collect()
+    # The interpreter remembers the names of up to 4,096 attributes that were looked up.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     return sys.getallocatedblocks()
 
 before = calls(500)

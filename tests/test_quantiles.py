@@ -7,7 +7,7 @@ import torch
 import lazyred
 from lazyred import Vi, Vij, Vj, cdist, engine
 from lazyred.algorithms import order_statistics, sampling
-from lazyred.notation.operands import Frame
+from lazyred.operands import Frame
 from tests import dense, emulator
 from tests.dense import assert_close, assert_equal, clouds, lattice, normal
 from tests.targets import numpy

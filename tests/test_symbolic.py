@@ -9,7 +9,7 @@ import sympy
 import torch
 
 from lazyred import LazyTensor, Pm, Vi, Vij, Vj, from_sympy, where
-from lazyred.symbolic.exporting import to_sympy
+from lazyred.notation.to_sympy import to_sympy
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.ops import OPS
 from tests.dense import assert_close, assert_equal, clouds, normal

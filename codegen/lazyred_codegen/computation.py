@@ -21,10 +21,10 @@ from lazyred_codegen.formula.graph import (
 from lazyred_codegen.formula.listing import Listing, from_listing
 from lazyred_codegen.formula.rewrites import lowered
 from lazyred_codegen.kernel.arguments import Signature
-from lazyred_codegen.kernel.listed import EmitPlace
-from lazyred_codegen.kernel.plan import SizeClass, Source
 from lazyred_codegen.kernel.program import NARROW, Program, has_own_loop
 from lazyred_codegen.reducers import Bracket, Extremum, LogSumExp, Product, Reducer, Sum, ranking
+from lazyred_codegen.skeletons.listed import EmitPlace
+from lazyred_codegen.skeletons.plan import SizeClass, Source
 
 BRACKETS = ("bracket rows", "bracket pairs")
 

@@ -8,10 +8,10 @@ from lazyred_codegen.computation import Computation, Target
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.formula.graph import literal
 from lazyred_codegen.kernel.arguments import Arguments
-from lazyred_codegen.kernel.plan import SizeClass, Source, ceil_div
 from lazyred_codegen.kernel.program import Program
-from lazyred_codegen.kernel.scan import ChunkWalk, Pass, Scan
 from lazyred_codegen.kernel.values import Value
+from lazyred_codegen.skeletons.plan import SizeClass, Source, ceil_div
+from lazyred_codegen.skeletons.scan import ChunkWalk, Pass, Scan
 
 LONGEST_CHUNK = 16
 """Each rescaling of a total rounds, so short chunks keep the error logarithmic in the length.

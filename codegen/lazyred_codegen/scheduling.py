@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lazyred_codegen.computation import Computation
 from lazyred_codegen.kernel.arguments import Schedule
-from lazyred_codegen.kernel.plan import Plan, SizeClass, ceil_div, round_up
+from lazyred_codegen.skeletons.plan import Plan, SizeClass, ceil_div, round_up
 
 _CPU_TASKS = 64
 _CPU_TASK_WORK = 2_000_000

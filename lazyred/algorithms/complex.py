@@ -8,7 +8,7 @@ import numpy as np
 from lazyred.algorithms import softmax, totals
 from lazyred.arrays import Array
 from lazyred.engine import Engine
-from lazyred.notation.operands import Frame
+from lazyred.operands import Frame
 from lazyred_codegen.formula import complex as algebra
 from lazyred_codegen.formula.complex import Complex
 from lazyred_codegen.formula.graph import COLUMN, Node

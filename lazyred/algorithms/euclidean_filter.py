@@ -21,13 +21,13 @@ import numpy as np
 from lazyred.algorithms import totals
 from lazyred.arrays import HOST, Array
 from lazyred.engine import Engine
-from lazyred.notation.blocks import Pick, restricted
-from lazyred.notation.operands import Frame, number_leaf
+from lazyred.operands import Frame, number_leaf
+from lazyred.operands.blocks import Pick, restricted
 from lazyred_codegen.dtypes import is_float
 from lazyred_codegen.formula import functions
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, transposed
 from lazyred_codegen.kernel.evaluate import SUM_BLOCK
-from lazyred_codegen.kernel.plan import ceil_div
+from lazyred_codegen.skeletons.plan import ceil_div
 
 NARROWEST = 64
 LEAST_WORK = {"cpu": 1 << 30, "gpu": 1 << 35}

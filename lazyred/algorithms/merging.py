@@ -6,7 +6,7 @@ import numpy as np
 
 from lazyred.arrays import Array
 from lazyred.engine import Engine
-from lazyred.notation.operands import Frame
+from lazyred.operands import Frame
 from lazyred_codegen.computation import BRACKETS
 from lazyred_codegen.formula.graph import COLUMN, ROW
 

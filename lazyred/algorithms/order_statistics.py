@@ -23,8 +23,8 @@ from lazyred.algorithms import sampling
 from lazyred.algorithms.totals import as_formula, fold, longer_axis, term_counts
 from lazyred.arrays import Array
 from lazyred.engine import Engine
-from lazyred.notation.blocks import Pick, restricted
-from lazyred.notation.operands import Frame
+from lazyred.operands import Frame
+from lazyred.operands.blocks import Pick, restricted
 from lazyred.sparse.ranges import Ranges
 from lazyred_codegen.dtypes import same_size_integer
 from lazyred_codegen.formula.graph import COLUMN, PAIR, Node

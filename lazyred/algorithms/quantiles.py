@@ -12,7 +12,7 @@ from lazyred.algorithms.order_statistics import order_statistics
 from lazyred.algorithms.selection import flat_index, values_at
 from lazyred.arrays import Array, library_of
 from lazyred.engine import Engine
-from lazyred.notation.operands import Frame
+from lazyred.operands import Frame
 from lazyred_codegen.formula import functions
 from lazyred_codegen.formula.graph import PAIR, Node, where
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lazyred.arrays import Array
 from lazyred.engine import Engine
-from lazyred.notation.operands import Frame, number_leaf
+from lazyred.operands import Frame, number_leaf
 from lazyred_codegen.formula.graph import COLUMN, ROW, Node, elementwise, index
 from lazyred_codegen.formula.structure import concat
 

@@ -4,7 +4,7 @@ from lazyred.algorithms import euclidean_filter
 from lazyred.algorithms.totals import as_formula, fold, of_partials
 from lazyred.arrays import Array
 from lazyred.engine import Engine
-from lazyred.notation.operands import Frame, number_leaf
+from lazyred.operands import Frame, number_leaf
 from lazyred_codegen.dtypes import is_float
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, index, where
 from lazyred_codegen.kernel.program import NARROW

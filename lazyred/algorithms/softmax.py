@@ -7,7 +7,7 @@ import numpy as np
 from lazyred.algorithms.totals import as_formula, fold, longer_axis, of_partials
 from lazyred.arrays import Array
 from lazyred.engine import Engine
-from lazyred.notation.operands import Frame
+from lazyred.operands import Frame
 from lazyred_codegen.formula.graph import COLUMN, PAIR, Node, elementwise, where
 from lazyred_codegen.kernel.program import NARROW
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lazyred.arrays import Array
 from lazyred.engine import Engine
-from lazyred.notation.operands import Frame
+from lazyred.operands import Frame
 from lazyred_codegen.dtypes import is_float
 from lazyred_codegen.formula import functions
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, elementwise, where

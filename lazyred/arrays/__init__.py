@@ -1,29 +1,21 @@
 """One small adapter for each array library. None is imported before the user has imported it."""
 
 import sys
-from importlib import import_module
 from typing import Any
 
-from lazyred.arrays.base import HOST, Array, Library, Memory, device_name
+from lazyred.arrays.base import DTENSORS, HOST, Array, Library, Memory, device_name, library_named
 from lazyred.arrays.for_numpy import LIBRARY as NUMPY
 
 __all__ = ["HOST", "NUMPY", "Array", "Library", "Memory", "device_name", "library_of"]
 
 _ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "cupy": "ndarray"}
-_DTENSORS = "torch.distributed"
 # Not functools.cache, about which torch.compile warns.
 _libraries: dict[type, Library | None] = {}
 
 
-def library_named(name: str) -> Library:
-    module = "distributed.library" if name == _DTENSORS else f"arrays.for_{name}"
-    library: Library = import_module(f"lazyred.{module}").LIBRARY
-    return library
-
-
 def _library_of_class(kind: type) -> Library | None:
     if issubclass(kind, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())):
-        return library_named(_DTENSORS)
+        return library_named(DTENSORS)
     for name, class_name in _ARRAY_CLASSES.items():
         if issubclass(kind, getattr(sys.modules.get(name), class_name, ())):
             return library_named(name)

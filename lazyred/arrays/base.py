@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
 Array: TypeAlias = Any
 """An array of NumPy, torch or CuPy. Only the first is sure to be installed."""
 
+DTENSORS = "torch.distributed"
 HOST = -1
 """A device is a GPU's number, or this."""
 
@@ -121,6 +123,11 @@ class Library(ABC):
         return procedure, self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from lazyred.arrays import library_named
-
         return library_named, (self.name,)
+
+
+def library_named(name: str) -> Library:
+    """Imports its adapter, and so the library itself."""
+    module = "distributed.library" if name == DTENSORS else f"arrays.for_{name}"
+    library: Library = import_module(f"lazyred.{module}").LIBRARY
+    return library

@@ -10,7 +10,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 
 from lazyred.distributed.ranks import Partition, Ranks, partition_of
 from lazyred.distributed.shards import array_leaves, point_dim
-from lazyred.notation.operands import Frame
+from lazyred.operands import Frame
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node
 from lazyred_codegen.formula.listing import to_listing
 

@@ -13,7 +13,7 @@ from lazyred.distributed.ranks import Partition, Ranks, partition_of
 from lazyred.distributed.ring import Pass, Ring
 from lazyred.distributed.shards import Sharded, array_leaves, partitions_in, point_dim, with_arrays
 from lazyred.engine import Engine
-from lazyred.notation.operands import Frame
+from lazyred.operands import Frame
 from lazyred_codegen.formula.graph import COLUMN, ROW, Node, transposed
 
 

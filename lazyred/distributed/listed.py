@@ -16,7 +16,7 @@ from lazyred.distributed.ring import (
 )
 from lazyred.distributed.shards import counted_from
 from lazyred.engine import Engine
-from lazyred.notation.operands import Frame
+from lazyred.operands import Frame
 from lazyred_codegen.formula.graph import COLUMN, ROW, Node
 from lazyred_codegen.formula.listing import Listing
 

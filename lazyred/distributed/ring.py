@@ -12,7 +12,7 @@ from lazyred.algorithms.merging import merged, shifted
 from lazyred.distributed.ranks import Part, Partition, Ranks
 from lazyred.distributed.shards import array_leaves, counted_from, point_dim
 from lazyred.engine import Engine, Rehearsal
-from lazyred.notation.operands import Frame, Operand
+from lazyred.operands import Frame, Operand
 from lazyred.runtime.cache import Memo
 from lazyred_codegen import gradients
 from lazyred_codegen.computation import Job

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lazyred.distributed.ranks import Part, Partition
-from lazyred.notation.operands import Operand, number_leaf
+from lazyred.operands import Operand, number_leaf
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.graph import Node
 

@@ -15,7 +15,7 @@ from lazyred.distributed.engines import ReplicatingEngine, RingEngine
 from lazyred.distributed.ranks import Part, Partition, Ranks
 from lazyred.distributed.shards import Sharded, array_leaves, point_dim, with_arrays
 from lazyred.engine import Engine
-from lazyred.notation.operands import Frame
+from lazyred.operands import Frame
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.graph import PAIR, Node
 

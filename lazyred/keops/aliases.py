@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 
-from lazyred.keops.marks import Placeholder
-from lazyred.keops.placeholders import placeholder
 from lazyred.keops.tokens import NAME
 from lazyred.keops.vocabulary import WIDEST
+from lazyred.notation.placeholders import placeholder
+from lazyred.operands.marks import Placeholder
 from lazyred.tensor import LazyTensor
 
 _ALIAS = re.compile(rf"(?:({NAME})=)?(Vi|Vj|Pm|Var)\(([0-9]{{1,9}}(?:,[0-9]{{1,9}}){{0,2}})\)")

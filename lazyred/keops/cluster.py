@@ -2,8 +2,8 @@
 
 from typing import Any
 
-import lazyred
 from lazyred.arrays import NUMPY, Array, Library, library_of
+from lazyred.sparse.builders import ranges_from_mask
 
 __all__ = [
     "cluster_centroids",
@@ -132,7 +132,7 @@ def cluster_ranges_centroids(
 
 def from_matrix(ranges_i: Array, ranges_j: Array, keep: Array) -> Any:
     """The `ranges` that keep the pairs of clusters at which the boolean matrix `keep` is true."""
-    return lazyred.ranges_from_mask(ranges_i, ranges_j, keep)
+    return ranges_from_mask(ranges_i, ranges_j, keep)
 
 
 def swap_axes(ranges: Any) -> Any:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from lazyred.keops.aliases import declared, variables_of
-from lazyred.keops.deferred import joint_frame
 from lazyred.keops.parser import parse
+from lazyred.notation.deferred import joint_frame
 from lazyred.tensor import LazyTensor
 
 

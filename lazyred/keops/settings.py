@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-import lazyred
+from lazyred.runtime.cache import cache_info, clear_cache
+from lazyred.tensor import Vi, Vj
+from lazyred.version import VERSION
 
 __all__ = [
     "check_health",
@@ -50,7 +52,7 @@ def set_verbose(val: bool) -> None:
 
 
 def get_build_folder() -> str:
-    return str(lazyred.cache_info().path)
+    return str(cache_info().path)
 
 
 def set_build_folder(path: str | os.PathLike[str] | None = None) -> None:
@@ -65,11 +67,11 @@ set_bin_folder = set_build_folder
 
 
 def clean_pykeops(recompile_jit_binaries: bool = True) -> None:
-    lazyred.clear_cache()
+    clear_cache()
 
 
 def _check_bindings(name: str, points: Any) -> None:
-    total = lazyred.Vi(points).sqdist(lazyred.Vj(points)).sum(1)
+    total = Vi(points).sqdist(Vj(points)).sum(1)
     if total.tolist() != [[10], [5], [13]]:
         raise RuntimeError(f"lazyred gave a wrong result with {name}: {total}")
     print(f"lazyred, standing in for pyKeOps, works with {name}.")
@@ -86,6 +88,6 @@ def test_torch_bindings() -> None:
 
 
 def check_health() -> None:
-    print(f"lazyred {lazyred.__version__}, with kernels in {get_build_folder()}")
+    print(f"lazyred {VERSION}, with kernels in {get_build_folder()}")
     print(f"GPU: {'available' if _has_gpu() else 'none'}")
     test_numpy_bindings()

@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from lazyred.keops.interleaved import to_complex, to_pairs
-from lazyred.keops.placeholders import placeholder
+from lazyred.notation.interleaved import to_complex, to_pairs
+from lazyred.notation.placeholders import placeholder
 from lazyred.tensor import LazyTensor
 from lazyred_codegen.formula import graph, structure
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self
 
-from lazyred.notation.operands import ComplexOperandError
 from lazyred.notation.reductions import Axis, Reductions
+from lazyred.notation.variables import ComplexOperandError
 from lazyred_codegen.formula import structure
 
 if TYPE_CHECKING:
@@ -50,8 +50,8 @@ class ComplexParts(Reductions):
         try:
             return super()._where(chosen, otherwise)
         except ComplexOperandError:
-            from lazyred.complex_tensor import where
-        return where(self, chosen, otherwise)
+            pass
+        return self._complex._choose(self, chosen, otherwise)
 
     def _exponential(
         self, algorithm: Callable[..., Any], weight: Any, axis: Axis, options: dict[str, Any]

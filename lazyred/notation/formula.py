@@ -4,20 +4,13 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from lazyred.arrays import NUMPY, library_of
-from lazyred.notation.operands import (
-    NO_FRAME,
-    ComplexOperandError,
-    Frame,
-    Operand,
-    array_leaf,
-    number_leaf,
-    points,
-)
+from lazyred.notation.variables import ComplexOperandError, points
+from lazyred.operands import NO_FRAME, Frame, Operand, array_leaf, number_leaf
 from lazyred.sparse.ranges import Ranges
 from lazyred_codegen.dtypes import computed_as, is_float
 from lazyred_codegen.formula import graph
@@ -77,6 +70,8 @@ class Formula:
     _node: Node
     _frame: Frame
     _dtype: str | None
+    _complex: ClassVar[type[ComplexLazyTensor]]
+    """The subclass that takes over when an operand is complex. Its module sets this."""
 
     @classmethod
     def _of(cls, node: Node, frame: Frame, dtype: str | None) -> Self:
@@ -142,9 +137,7 @@ class Formula:
         return result
 
     def _as_complex(self) -> ComplexLazyTensor:
-        from lazyred.complex_tensor import ComplexLazyTensor
-
-        return ComplexLazyTensor(self)
+        return self._complex(self)
 
     def _mask(self) -> Node:
         return self._node.to("bool")

@@ -9,9 +9,9 @@ import numpy as np
 
 from lazyred.arrays import HOST, NUMPY, Array, library_of
 from lazyred.engine import Engine
-from lazyred.notation.blocks import Pick, restricted
-from lazyred.notation.operands import Frame
 from lazyred.notation.reductions import Reductions
+from lazyred.operands import Frame
+from lazyred.operands.blocks import Pick, restricted
 from lazyred_codegen.formula.graph import COLUMN, ROW, Node
 
 _EVERYTHING = slice(None)

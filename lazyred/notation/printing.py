@@ -3,9 +3,9 @@
 from typing import Any
 
 from lazyred.notation.calculus import leaves_of
-from lazyred.notation.naming import array_names
 from lazyred.notation.spelling import LATEX, TEXT, spell
 from lazyred.notation.vectors import Vectors
+from lazyred.operands.naming import array_names
 
 _MOST_LISTED = 6
 
@@ -33,7 +33,7 @@ class Printing(Vectors):
         Numbers appear as their values, unless they are named. With the same keywords,
         `lazyred.from_sympy(F.to_sympy(x=x, y=y), x=x, y=y)` has the values of `F`.
         """
-        from lazyred.symbolic.exporting import to_sympy
+        from lazyred.notation.to_sympy import to_sympy
 
         named = {name: leaves_of(v, f"to_sympy({name}=...)") for name, v in variables.items()}
         return to_sympy(self._node, named)

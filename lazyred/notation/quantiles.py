@@ -5,8 +5,8 @@ from typing import Any
 
 from lazyred.algorithms import quantiles, totals
 from lazyred.notation.formula import common_frame
-from lazyred.notation.operands import Frame
 from lazyred.notation.reductions import Axis, Reductions
+from lazyred.operands import Frame
 
 
 class Quantiles(Reductions):

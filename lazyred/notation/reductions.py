@@ -11,8 +11,8 @@ from lazyred.algorithms import selection, softmax, totals
 from lazyred.arrays import HOST, NUMPY, Array, library_of
 from lazyred.engine import Engine
 from lazyred.notation.formula import Formula
-from lazyred.notation.operands import Frame
 from lazyred.notation.vectors import Vectors, widths_error
+from lazyred.operands import Frame
 from lazyred.reduction import Reduction
 from lazyred_codegen.dtypes import computed_as, is_float
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node

@@ -9,8 +9,8 @@ from typing import Any
 from lazyred.arrays import Array, library_of
 from lazyred.notation.calculus import leaves_of
 from lazyred.notation.formula import Formula, common_frame
-from lazyred.notation.operands import array_leaf
 from lazyred.notation.reductions import Reductions
+from lazyred.operands import array_leaf
 from lazyred.solvers import Stopping
 from lazyred.solvers.formulas import solve_formula
 from lazyred_codegen.formula import graph

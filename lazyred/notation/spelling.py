@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lazyred.notation.naming import Name, array_names
+from lazyred.operands.naming import Name, array_names
 from lazyred_codegen.formula.graph import ROW, Node, literal_value, walk
 
 _LOOSEST, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(6)

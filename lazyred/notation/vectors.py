@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from lazyred.notation.elementwise import Elementwise
 from lazyred.notation.formula import Formula
-from lazyred.notation.operands import ComplexOperandError
+from lazyred.notation.variables import ComplexOperandError
 from lazyred_codegen.formula import functions, structure
 from lazyred_codegen.formula.graph import Node
 

@@ -13,7 +13,7 @@ from lazyred_codegen import scheduling
 from lazyred_codegen.cpu.machine import Cpu
 from lazyred_codegen.cpu.skeleton import CANCELLED, FINISHING, NEXT_TASK
 from lazyred_codegen.cpu.target import ENTRY, CpuTarget
-from lazyred_codegen.kernel.plan import Source, round_up
+from lazyred_codegen.skeletons.plan import Source, round_up
 
 # In operations, of which a core does some 10^10 a second.
 _WORTH_A_THREAD = 3_000_000

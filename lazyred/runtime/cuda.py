@@ -11,7 +11,7 @@ from lazyred.runtime.executor import Executor, Launch, Space
 from lazyred.runtime.nvrtc import CudaCompiler
 from lazyred_codegen import scheduling
 from lazyred_codegen.cuda.target import MOST_WORDS_BY_VALUE, PLAIN_BLOCK, SHARED_BUDGET
-from lazyred_codegen.kernel.plan import Source, ceil_div
+from lazyred_codegen.skeletons.plan import Source, ceil_div
 
 MOST_BLOCKS = 1 << 30
 """Kernels loop over what a grid does not cover."""

@@ -13,8 +13,8 @@ from lazyred_codegen.computation import Computation, Target
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.formula.graph import COLUMN, ROW
 from lazyred_codegen.kernel.arguments import ADDRESSES, Schedule
-from lazyred_codegen.kernel.plan import SizeClass, Source
 from lazyred_codegen.scheduling import Sizes
+from lazyred_codegen.skeletons.plan import SizeClass, Source
 
 
 class Compiler(ABC):

@@ -9,8 +9,8 @@ from lazyred.arrays import Array, Library, Memory
 from lazyred.runtime.cache import Memo
 from lazyred.runtime.executor import Executor, Shape, Space
 from lazyred.runtime.placement import Placement
-from lazyred_codegen.kernel.scan import Method, Scan
 from lazyred_codegen.scans import ScanComputation, passes, prepare
+from lazyred_codegen.skeletons.scan import Method, Scan
 
 PART_OF = {"complex64": "float32", "complex128": "float64"}
 

@@ -6,7 +6,7 @@ from typing import Any
 from lazyred.algorithms import totals
 from lazyred.arrays import Array
 from lazyred.engine import Engine
-from lazyred.notation.operands import Frame, Operand
+from lazyred.operands import Frame, Operand
 from lazyred.solvers.convergence import Stopping
 from lazyred.solvers.symmetric import solve
 from lazyred_codegen.formula.graph import ROW, Node, elementwise

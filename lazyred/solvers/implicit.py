@@ -3,16 +3,20 @@
 From A a = b follows A da = db - dA a, and A is its own transpose. No iterate is kept.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from lazyred.solvers.system import System
 from lazyred.torch_compile import hide_from_tracer
+
+if TYPE_CHECKING:
+    from lazyred.solvers.system import System
 
 
 def solve(system: System, b: Tensor, operands: Sequence[Any]) -> Any:

@@ -11,8 +11,8 @@ from lazyred_codegen.kernel.evaluate import (
     fold_identity,
 )
 from lazyred_codegen.kernel.program import has_own_loop
-from lazyred_codegen.kernel.tasks import Span
 from lazyred_codegen.kernel.values import Pointer, Value
+from lazyred_codegen.skeletons.tasks import Span
 
 
 def contract(evaluator: Evaluator, fold: Node, place: Place) -> None:

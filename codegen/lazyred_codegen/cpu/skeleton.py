@@ -6,9 +6,9 @@ from functools import partial
 from lazyred_codegen.cpu.llvm import LlvmBuilder
 from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.kernel.evaluate import Place
-from lazyred_codegen.kernel.skeleton import Index, Skeleton, strided
-from lazyred_codegen.kernel.tasks import Span
 from lazyred_codegen.kernel.values import Pointer, Value
+from lazyred_codegen.skeletons.reduction import Index, Skeleton, strided
+from lazyred_codegen.skeletons.tasks import Span
 
 NEXT_TASK, CANCELLED, FINISHING = range(3)
 """The words that the threads of one call share."""

@@ -11,12 +11,12 @@ from lazyred_codegen.cpu.skeleton import CANCELLED, FINISHING, NEXT_TASK, CpuSke
 from lazyred_codegen.formula.graph import PAIR
 from lazyred_codegen.kernel.arguments import Arguments, Signature
 from lazyred_codegen.kernel.evaluate import SUM_BLOCK
-from lazyred_codegen.kernel.listed import EmitPlace, emit_values
-from lazyred_codegen.kernel.plan import Plan, SizeClass, Source, Tile, workspace_bytes
 from lazyred_codegen.kernel.program import Program
-from lazyred_codegen.kernel.tasks import Span, States, decode_task
 from lazyred_codegen.kernel.values import Pointer, Value
 from lazyred_codegen.reducers.base import LONGEST_BLOCK, LONGEST_TILE, Reducer
+from lazyred_codegen.skeletons.listed import EmitPlace, emit_values
+from lazyred_codegen.skeletons.plan import Plan, SizeClass, Source, Tile, workspace_bytes
+from lazyred_codegen.skeletons.tasks import Span, States, decode_task
 
 ENTRY = "kernel"
 """Its arguments: the table, the words shared among threads, and this thread's scratch."""

@@ -6,10 +6,10 @@ from contextlib import nullcontext
 from lazyred_codegen.cuda.source import CudaBuilder
 from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.kernel.evaluate import SUM_BLOCK, Place
-from lazyred_codegen.kernel.plan import SizeClass, Tile
-from lazyred_codegen.kernel.skeleton import WIDE_UNROLL, Index, Skeleton
-from lazyred_codegen.kernel.tasks import Span
 from lazyred_codegen.kernel.values import Pointer, Value
+from lazyred_codegen.skeletons.plan import SizeClass, Tile
+from lazyred_codegen.skeletons.reduction import WIDE_UNROLL, Index, Skeleton
+from lazyred_codegen.skeletons.tasks import Span
 
 PADDING = 4
 """Elements after each line of a transposed tile: fewer bank conflicts, and still aligned."""

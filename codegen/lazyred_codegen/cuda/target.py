@@ -8,12 +8,12 @@ from lazyred_codegen.cuda.source import PRELUDE, CudaBuilder
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.formula.graph import PAIR
 from lazyred_codegen.kernel.arguments import Arguments, Signature
-from lazyred_codegen.kernel.listed import EmitPlace, emit_values
-from lazyred_codegen.kernel.plan import Plan, SizeClass, Source, Tile, workspace_bytes
 from lazyred_codegen.kernel.program import Program
-from lazyred_codegen.kernel.tasks import Span, States, Task, decode_task
 from lazyred_codegen.kernel.values import Value
 from lazyred_codegen.reducers.base import LONGEST_TILE, Reducer
+from lazyred_codegen.skeletons.listed import EmitPlace, emit_values
+from lazyred_codegen.skeletons.plan import Plan, SizeClass, Source, Tile, workspace_bytes
+from lazyred_codegen.skeletons.tasks import Span, States, Task, decode_task
 
 WARP = 32
 PLAIN_BLOCK = 128

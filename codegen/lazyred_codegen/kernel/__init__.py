@@ -1,1 +1,1 @@
-"""Kernels, as far as they are the same on every target."""
+"""The language in which kernels are written, and the code of a formula at one pair."""

@@ -10,13 +10,13 @@ from typing import Any, Self
 from lazyred.algorithms.totals import as_formula, fold
 from lazyred.arrays import Array
 from lazyred.engine import Engine, placement
-from lazyred.keops.deferred_solve import DeferredSolve
-from lazyred.keops.marks import AXIS_OF_CATEGORY
-from lazyred.keops.placeholders import Filling, marks_of
+from lazyred.notation.deferred_solve import DeferredSolve
 from lazyred.notation.formula import Formula
-from lazyred.notation.operands import NO_FRAME, Frame
+from lazyred.notation.placeholders import Filling, marks_of
 from lazyred.notation.reductions import Axis
 from lazyred.notation.solving import Solving
+from lazyred.operands import NO_FRAME, Frame
+from lazyred.operands.marks import AXIS_OF_CATEGORY
 from lazyred_codegen.formula.graph import PAIR, Node, elementwise, where
 
 _PLAIN = {

@@ -1,4 +1,4 @@
-"""The loop nest of a reduction, as far as the targets share it.
+"""The main skeleton: the loop nest of a reduction.
 
     for each block of columns:
         stage the columns' narrow terms
@@ -16,11 +16,11 @@ from typing import NamedTuple
 from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.kernel.arguments import Arguments
 from lazyred_codegen.kernel.evaluate import Evaluator, Place, fold_combine, fold_identity
-from lazyred_codegen.kernel.plan import Plan, SizeClass, room
 from lazyred_codegen.kernel.program import Program, is_contraction
-from lazyred_codegen.kernel.tasks import Span, States, Task
 from lazyred_codegen.kernel.values import Pointer, Value, Variable
 from lazyred_codegen.reducers.base import Reducer, Update
+from lazyred_codegen.skeletons.plan import Plan, SizeClass, room
+from lazyred_codegen.skeletons.tasks import Span, States, Task
 
 WIDE_UNROLL = 4
 

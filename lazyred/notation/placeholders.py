@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazyred.arrays import NUMPY, Array, Library, library_of
-from lazyred.keops.marks import AXIS_OF_CATEGORY, NO_MARKS, Marks, Placeholder
 from lazyred.notation.formula import Formula, Parts, parts_of
-from lazyred.notation.operands import NO_FRAME, Frame, pairs
+from lazyred.notation.variables import pairs
+from lazyred.operands import NO_FRAME, Frame
+from lazyred.operands.marks import AXIS_OF_CATEGORY, NO_MARKS, Marks, Placeholder
 from lazyred_codegen.dtypes import computed_as, is_float
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.graph import Input, Node

@@ -1,10 +1,14 @@
 """Complex vectors as KeOps stores them: real ones that alternate real and imaginary parts."""
 
-from typing import Any
+from __future__ import annotations
 
-from lazyred.complex_tensor import ComplexLazyTensor
-from lazyred.tensor import LazyTensor
+from typing import TYPE_CHECKING, Any
+
 from lazyred_codegen.formula.structure import arrange
+
+if TYPE_CHECKING:
+    from lazyred.complex_tensor import ComplexLazyTensor
+    from lazyred.tensor import LazyTensor
 
 
 def to_complex(pairs: LazyTensor) -> Any:

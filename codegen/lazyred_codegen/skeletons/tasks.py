@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.kernel.arguments import Arguments
-from lazyred_codegen.kernel.plan import Plan, SizeClass
 from lazyred_codegen.kernel.values import Operand, Pointer, Value
 from lazyred_codegen.reducers.base import Cell, Owner, Reducer
+from lazyred_codegen.skeletons.plan import Plan, SizeClass
 
 
 class Span(NamedTuple):

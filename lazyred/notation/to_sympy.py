@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import sympy
 from sympy.codegen.cfunctions import expm1, log1p
 
-from lazyred.notation.naming import array_names
+from lazyred.operands.naming import array_names
 from lazyred_codegen.dtypes import is_float
 from lazyred_codegen.formula.graph import ROW, Input, Node, literal_value, walk
 

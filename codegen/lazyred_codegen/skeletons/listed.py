@@ -7,8 +7,8 @@ from lazyred_codegen.formula.graph import PAIR, Input, Node
 from lazyred_codegen.kernel.arguments import Arguments
 from lazyred_codegen.kernel.evaluate import Evaluator, Place
 from lazyred_codegen.kernel.program import Program, is_contraction
-from lazyred_codegen.kernel.skeleton import strided
 from lazyred_codegen.kernel.values import Value
+from lazyred_codegen.skeletons.reduction import strided
 
 EmitPlace: TypeAlias = Callable[[Arguments, Value, Value, Value], None]
 """Emits the work at one batch entry, row and column."""

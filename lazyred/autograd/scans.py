@@ -12,30 +12,24 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from lazyred.autograd.opaque import Opaque
 from lazyred.runtime import scans
 from lazyred.runtime.scans import ScanCall
 from lazyred.torch_compile import hide_from_tracer
-from lazyred_codegen.kernel.scan import Method
+from lazyred_codegen.skeletons.scan import Method
 
 
-class _Opaque:
-    """Keeps torch's transforms from taking a named tuple apart."""
-
-    def __init__(self, call: ScanCall) -> None:
-        self.call = call
-
-
-def logcumsumexp(call: ScanCall, x: Tensor) -> Tensor:
+def tracked_logcumsumexp(call: ScanCall, x: Tensor) -> Tensor:
     return _apply(call, Method.LOG_AND_STATE, call.placement.library.cast(x, call.dtype))[0]
 
 
 def _apply(call: ScanCall, method: Method, *operands: Tensor) -> tuple[Tensor, ...]:
     apply: Any = (_Logarithm if method is Method.LOG_AND_STATE else _Linear).apply
-    return tuple(apply(_Opaque(call._replace(method=method)), *operands))
+    return tuple(apply(Opaque(call._replace(method=method)), *operands))
 
 
 def _mapped(
-    info: Any, dimensions: Sequence[int | None], opaque: _Opaque, *operands: Tensor
+    info: Any, dimensions: Sequence[int | None], opaque: Opaque[ScanCall], *operands: Tensor
 ) -> tuple[tuple[Tensor, ...], int]:
     """The mapped axis joins the outer one."""
     moved = [
@@ -66,7 +60,7 @@ class _Logarithm(torch.autograd.Function):
     vmap = staticmethod(_mapped)
 
     @staticmethod
-    def forward(opaque: _Opaque, x: Tensor) -> tuple[Tensor, ...]:
+    def forward(opaque: Opaque[ScanCall], x: Tensor) -> tuple[Tensor, ...]:
         return tuple(scans.execute(opaque.call, [x]))
 
     @staticmethod
@@ -99,7 +93,9 @@ class _Linear(torch.autograd.Function):
     vmap = staticmethod(_mapped)
 
     @staticmethod
-    def forward(opaque: _Opaque, x: Tensor, weight: Tensor, shift: Tensor) -> tuple[Tensor, ...]:
+    def forward(
+        opaque: Opaque[ScanCall], x: Tensor, weight: Tensor, shift: Tensor
+    ) -> tuple[Tensor, ...]:
         # Going forward, the scan finds the same shifts by itself.
         shifts = [shift] if opaque.call.method is Method.ADJOINT else []
         return tuple(scans.execute(opaque.call, [x, weight, *shifts]))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from lazyred.arrays import Array
-from lazyred.notation.operands import Operand, array_leaf, number_leaf
+from lazyred.operands.leaves import Operand, array_leaf, number_leaf
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.graph import Node
 

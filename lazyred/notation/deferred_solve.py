@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from lazyred.keops.deferred import joint_frame
-from lazyred.keops.marks import NO_MARKS, Placeholder
-from lazyred.keops.placeholders import Filling, marks_of
+from lazyred.notation.deferred import joint_frame
 from lazyred.notation.formula import Formula
+from lazyred.notation.placeholders import Filling, marks_of
+from lazyred.operands.marks import NO_MARKS, Placeholder
 
 if TYPE_CHECKING:
-    from lazyred.keops.methods import KeOpsMethods
+    from lazyred.notation.keops_methods import KeOpsMethods
 
 
 def _placeholder(variable: Any, name: str) -> Placeholder | None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch._functorch.utils import unwrap_dead_wrappers
 
+from lazyred.autograd.opaque import Opaque
 from lazyred.runtime import dispatch
 from lazyred.runtime.cache import Memo
 from lazyred.runtime.dispatch import Call
@@ -20,19 +21,12 @@ _backward_passes: Memo[list[Derived]] = Memo(512)
 _attached_slots: Memo[frozenset[int]] = Memo(512)
 
 
-class _Opaque:
-    """Keeps torch's transforms from taking a named tuple apart."""
-
-    def __init__(self, call: Call) -> None:
-        self.call = call
-
-
 def execute(call: Call, operands: Sequence[Any]) -> list[Tensor]:
     if not call.placement.library.is_tracked(operands):
         # What `torch.func.vjp` saved is still wrapped when its pullback runs, and has no memory.
         return dispatch.execute(call, unwrap_dead_wrappers(tuple(operands)))
     apply: Any = _Kernel.apply
-    return list(apply(_Opaque(call), *operands))
+    return list(apply(Opaque(call), *operands))
 
 
 def _run(call: Call, derived: Derived, table: Sequence[Any], lists: Sequence[Tensor]) -> Tensor:
@@ -126,7 +120,7 @@ class _Constant(torch.autograd.Function):
 
 class _Kernel(torch.autograd.Function):
     @staticmethod
-    def forward(opaque: _Opaque, *operands: Any) -> tuple[Tensor, ...]:
+    def forward(opaque: Opaque[Call], *operands: Any) -> tuple[Tensor, ...]:
         return tuple(dispatch.execute(opaque.call, operands))
 
     @staticmethod
@@ -193,7 +187,7 @@ class _Kernel(torch.autograd.Function):
 
     @staticmethod
     def vmap(
-        info: Any, dimensions: tuple[int | None, ...], opaque: _Opaque, *operands: Any
+        info: Any, dimensions: tuple[int | None, ...], opaque: Opaque[Call], *operands: Any
     ) -> tuple[tuple[Tensor, ...], int]:
         """The mapped axis becomes the first batch axis."""
         call, rank = opaque.call, opaque.call.job.batch_rank + 1

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import cache, partial, update_wrapper
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from lazyred.keops.placeholders import Filling
 from lazyred.notation.formula import Formula
-from lazyred.notation.operands import NO_FRAME, Frame
+from lazyred.notation.placeholders import Filling
+from lazyred.operands import NO_FRAME, Frame
 
 if TYPE_CHECKING:
-    from lazyred.keops.methods import KeOpsMethods
+    from lazyred.notation.keops_methods import KeOpsMethods
 
 Class = TypeVar("Class", bound=type)
 

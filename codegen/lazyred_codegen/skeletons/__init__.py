@@ -1,0 +1,1 @@
+"""The loop nests of kernels, as far as they are the same on every target."""
