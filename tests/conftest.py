@@ -11,7 +11,7 @@ from functools import cache
 
 import pytest
 
-from tests import emulator, targets
+from tests import emulator, guarded_memory, targets
 
 
 @cache
@@ -90,3 +90,9 @@ cuda_target = pytest.fixture(_target, name="cuda_target")
 def gpu():
     if not has_gpu():
         pytest.skip("needs a real GPU")
+
+
+@pytest.fixture(autouse="LAZYRED_TEST_GUARD_PAGES" in os.environ)
+def guard_pages(monkeypatch):
+    """The random tests ask for them. That variable gives them to every test."""
+    guarded_memory.install(monkeypatch)

@@ -1,9 +1,5 @@
-"""Random formulas, shapes and reductions, against dense float64 values and gradients.
+"""Random formulas, shapes and reductions, against dense float64 values and gradients."""
 
-LAZYRED_FUZZ_COUNT and LAZYRED_FUZZ_SEED set how many seeds run, and the first.
-"""
-
-import os
 from math import prod
 from random import Random
 from typing import Any, NamedTuple
@@ -14,13 +10,12 @@ import torch
 
 import lazyred
 from lazyred import LazyTensor, Vij
+from tests import fuzzing
 from tests.op_records import matvec, total, vecmat
 from tests.reduction_records import REDUCTIONS, derivatives
 from tests.targets import numpy
 
-FIRST = int(os.environ.get("LAZYRED_FUZZ_SEED", 0))
-COUNT = int(os.environ.get("LAZYRED_FUZZ_COUNT", 20))
-EMULATED_COUNT = int(os.environ.get("LAZYRED_FUZZ_COUNT", 2))
+pytestmark = pytest.mark.usefixtures("guard_pages")
 
 # Formulas and tensors spell these alike. They are tame, so that rounding errors stay small.
 UNARY = {
@@ -127,10 +122,9 @@ def concatenated(a, b):
     return torch.cat([a.expand(*shape, -1), b.expand(*shape, -1)], -1)
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+@fuzzing.seeds(20)
 def test_random_formula(torch_target, seed):
-    if torch_target.is_emulated and seed >= FIRST + EMULATED_COUNT:
-        pytest.skip("set LAZYRED_FUZZ_COUNT to emulate more")
+    fuzzing.emulate_only(2, torch_target, seed)
     generator = Generator(seed, torch_target)
     random, i = generator.random, len(generator.batch)
     body = generator.formula(random.choice([1] * 4 + WIDTHS), random.randint(2, 4))
