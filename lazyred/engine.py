@@ -8,6 +8,7 @@ from typing import Any
 
 from lazyred.arrays import HOST, NUMPY, Array, device_name
 from lazyred.operands import Frame, Operand, array_leaf
+from lazyred.runtime import room
 from lazyred.runtime.cache import Kernel
 from lazyred.runtime.dispatch import Call, computation_of, execute, new_outputs
 from lazyred.runtime.executor import Compiler
@@ -67,6 +68,10 @@ class Engine:
         """A NumPy array, beside the formula's own."""
         return self.library.on_device(array, self.placement.home)
 
+    def check_room(self, shape: tuple[int, ...], dtypes: Sequence[str]) -> None:
+        """For a result that takes work before it is allocated."""
+        room.check(*room.result(shape, dtypes), self.placement.home)
+
     def reduce(
         self,
         method: str,
@@ -94,6 +99,7 @@ class Engine:
         """At all pairs: (*batch, M, N, width). Outside the ranges they are 0."""
         sizes = frame.length(ROW), frame.length(COLUMN)
         if (pattern := frame.pattern()) is not None:
+            self.check_room((*frame.batch, *sizes, formula.width), [formula.dtype])
             mask = self.leaf(self.upload(pattern.mask(*sizes)[:, :, None]), (ROW, COLUMN))
             formula = where(mask, formula, 0)
         return self._evaluate("values", formula, frame.batch, *sizes)

@@ -115,6 +115,9 @@ class StreamingEngine(Engine):
         shape = self._block_shape(formulas, frame) if all(sizes) else sizes
         if not all(sizes) or (shape == sizes and self._bar is None):
             return self._plain.reduce(method, formulas, frame, COLUMN, count, pool)
+        if method != "bracket pairs":
+            width = max(formula.width for formula in formulas)
+            self.check_room((*frame.batch, sizes[0], count, width), [formulas[0].dtype])
         strips: list[list[Array]] = []
         with (
             nullcontext() if self._bar is None else new_bar(method, _pairs(frame), self._bar) as bar
@@ -142,6 +145,7 @@ class StreamingEngine(Engine):
         sizes, join = (frame.length(ROW), frame.length(COLUMN)), self.library.module.concatenate
         if not all(sizes) or (shape := self._block_shape([formula], frame)) == sizes:
             return super().values(formula, frame)
+        self.check_room((*frame.batch, *sizes, formula.width), [formula.dtype])
 
         def block(rows: range, columns: range) -> Array:
             (part,), part_frame = self._block([formula], frame, rows, columns)

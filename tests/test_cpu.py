@@ -1,11 +1,8 @@
 """SIMD widths, other processors, and threads."""
 
 import os
-import signal
 import subprocess
 import sys
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,7 +13,7 @@ from lazyred import Vi, Vj, cdist, reduction
 from lazyred.runtime import cpu, llvm
 from lazyred_codegen.cpu.machine import Cpu
 from tests import dense
-from tests.dense import assert_close, assert_equal, clouds, lattice, normal
+from tests.dense import assert_close, assert_equal, clouds, lattice
 
 NARROWER = {"x86-64-v3": "+avx2,+fma", "x86-64-v2": "+sse4.2", "x86-64": "+sse2"}
 
@@ -110,32 +107,3 @@ def test_calls_from_many_threads():
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(nearest, [2, 3, 5, 20] * 4))
-
-
-@pytest.mark.parametrize("count", [1, 2])
-def test_ctrl_c_stops_a_long_reduction(threads, monkeypatch, request, count):
-    if threading.current_thread() is not threading.main_thread():
-        pytest.skip("signals reach only the main thread")
-    # A process that a script starts in the background inherits SIGINT as ignored.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    cancelled, share = [], cpu.threads.share
-
-    def watched(work, cancel, *rest):
-        share(work, lambda: cancelled.append(cancel()), *rest)
-
-    monkeypatch.setattr(cpu.threads, "share", watched)
-    threads(count)
-    x = normal(100, 3)
-    endless = cdist(x, np.broadcast_to(x[0], (10**10, 3))).sum(1, call=False)
-    endless.compile("cpu")
-
-    def interrupt():
-        time.sleep(0.2)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-
-    threading.Thread(target=interrupt).start()
-    with pytest.raises(KeyboardInterrupt):
-        endless()
-    assert cancelled
-    assert_close(cdist(x, x).sum(1)[:, 0], np.sqrt(dense.squared_distances(x, x)).sum(1))

@@ -1,15 +1,19 @@
 """Kernels are compiled once, whatever the constants, wide widths, sizes and processes."""
 
 import os
+import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 import lazyred
 from lazyred import Vi, Vj, cdist
-from lazyred.runtime import cache
+from lazyred.runtime import cache, cpu, llvm
+from lazyred_codegen.cpu.machine import Cpu
 from tests.dense import assert_equal, clouds, lattice, squared_distances
+from tests.programs import run
 from tests.targets import numpy
 
 PROGRAM = """
@@ -59,6 +63,56 @@ def test_a_truncated_entry_is_rebuilt(folder):
     os.truncate(entry, entry.stat().st_size // 2)
     assert compiled_and_loaded(start(40, 50, 3, 2)) == (1, 0)
     assert compiled_and_loaded(start(40, 50, 3, 2)) == (0, 1)
+
+
+TWO_KERNELS = """
+import numpy as np, lazyred
+x = np.arange(12.0).reshape(4, 3)
+for p in (1, 2, 1, 2):
+    assert lazyred.cdist(x, x, p).argmin(1).ravel().tolist() == [0, 1, 2, 3]
+assert lazyred.cache_info().compiled == 2
+"""
+
+
+def test_an_unusable_folder_gives_one_warning_and_then_memory_serves(tmp_path):
+    (tmp_path / "file").write_text("kept")
+    errors = run(TWO_KERNELS, LAZYRED_CACHE_DIR=str(tmp_path / "file"), PYTHONWARNINGS="always")
+    assert errors.count("Warning:") == 1
+    assert (tmp_path / "file").read_text() == "kept"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="limits the size of files")
+def test_a_full_disk_gives_one_warning_and_leaves_no_part(folder):
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))"
+    assert run(full + TWO_KERNELS, PYTHONDONTWRITEBYTECODE="1").count("Warning:") == 1
+    assert not list(folder.rglob("*.*"))
+
+
+def test_the_library_is_silent(folder):
+    assert run(TWO_KERNELS, PYTHONWARNINGS="always") == ""
+
+
+def test_deleting_the_folder_while_it_is_in_use(folder):
+    points = lattice(5, 6, 3)
+    for _ in range(2):
+        assert_equal(Vi(points[0]).sqdist(Vj(points[1])).dense(), squared_distances(*points))
+        shutil.rmtree(folder)
+        assert_equal(Vi(points[0]).sqdist(Vj(points[1])).dense(), squared_distances(*points))
+        cache.forget()
+
+
+def test_different_processors_share_a_folder_but_no_kernel(folder, monkeypatch):
+    host, points = llvm.host(), lattice(5, 6, 3)
+    # The same source for both: only the key can tell their code apart.
+    plain = Cpu(host.triple, "generic", host.features)
+    counts = []
+    for machine in (host, plain, host, plain):
+        monkeypatch.setattr(cpu, "executor", partial(cpu.CpuExecutor, machine))
+        cache.forget()
+        before = lazyred.cache_info().compiled
+        assert_equal(Vi(points[0]).sqdist(Vj(points[1])).dense(), squared_distances(*points))
+        counts.append(lazyred.cache_info().compiled - before)
+    assert counts == [1, 1, 0, 0]
 
 
 def test_cache_info_and_clear_cache(folder):

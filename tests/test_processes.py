@@ -1,13 +1,15 @@
 """Importing is light, forks work, and memory stays flat."""
 
-import subprocess
+import multiprocessing
+import operator
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-
-def run(program):
-    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+import lazyred
+from tests.dense import assert_equal, lattice, ranked, squared_distances
+from tests.programs import run
 
 
 def test_importing_starts_no_thread_no_cuda_and_no_compiler():
@@ -43,6 +45,68 @@ loader = torch.utils.data.DataLoader(range(4), num_workers=2, collate_fn=collate
                                      multiprocessing_context="fork")
 for total, nearest in loader:
     assert torch.equal(total, expected) and torch.equal(nearest[:, 0], torch.arange(4000))
+""")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_forks_while_other_threads_compile_and_reduce(tmp_path):
+    program = """
+import os, threading, numpy as np, lazyred
+x, done = np.arange(6000.0).reshape(2000, 3), threading.Event()
+
+def check(p):
+    assert (lazyred.cdist(x, x, p).argmin(1).ravel() == np.arange(2000)).all()
+
+def busy():
+    while not done.is_set():
+        lazyred.clear_cache()
+        check(2)
+
+check(2)
+others = [threading.Thread(target=busy, daemon=True) for _ in range(2)]
+[thread.start() for thread in others]
+for _ in range(8):
+    if not (child := os.fork()):
+        check(1)
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+done.set()
+[thread.join() for thread in others]
+"""
+    assert "Traceback" not in run(program, LAZYRED_CACHE_DIR=str(tmp_path))
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_formula_is_reduced_in_a_new_process(method):
+    if method not in multiprocessing.get_all_start_methods():
+        pytest.skip(f"no {method} here")
+    points = lattice(700, 900, 3)
+    formula, reduce = lazyred.cdist(*points), operator.methodcaller("argKmin", 3, 1)
+    with ProcessPoolExecutor(2, multiprocessing.get_context(method)) as pool:
+        for result in [reduce(formula), *pool.map(reduce, [formula] * 3)]:
+            assert_equal(result, ranked(squared_distances(*points), 3)[1])
+
+
+def test_kernels_and_formulas_are_let_go():
+    run("""
+import gc, numpy as np, lazyred
+from lazyred.runtime import cache, cpu, llvm
+from lazyred_codegen.formula.graph import Node
+
+for memory in cache._memories:
+    memory._capacity = 3
+x = np.arange(12.0).reshape(4, 3)
+
+def alive_after(powers):
+    for p in powers:
+        assert np.allclose(lazyred.cdist(x, x, p).sum(1)[0], 18 * 3 ** (1 / p))
+    cpu._schedule.cache_clear()  # Bounded too, but not by `_capacity`.
+    gc.collect()
+    kinds = [type(thing) for thing in gc.get_objects()]
+    return [kinds.count(kind) for kind in (llvm.LoadedFunction, cache.Kernel, Node)]
+
+assert alive_after(np.arange(5) + 1.1) == alive_after(np.arange(10) + 1.3)
+assert alive_after([])[:2] == [3, 3]
 """)
 
 

@@ -1,5 +1,9 @@
 """Random sizes, strides, dtypes, ranges and options, on values that are exact and often equal."""
 
+import signal
+import subprocess
+import sys
+from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -149,3 +153,19 @@ def test_random_scan(target, seed):
     x, dense = problem.array(problem.rows, problem.columns, dtype=problem.dtype)
     dim = problem.random.randrange(x.ndim)
     assert_close(lazyred.logcumsumexp(x, dim) + 1, np.logaddexp.accumulate(dense, dim) + 1)
+
+
+def test_the_guards_catch_a_kernel_that_reads_too_far():
+    program = """
+import numpy as np, pytest, lazyred
+from lazyred_codegen.skeletons.tasks import Span
+from tests import guarded_memory
+
+guarded_memory.install(pytest.MonkeyPatch())
+Span.at = lambda span, offset: span.first + offset
+x = np.ones((9, 40), "float32")
+for _ in range(20):
+    lazyred.cdist(x, x).sum(1)
+"""
+    ended = subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent.parent)
+    assert ended.returncode == -signal.SIGSEGV

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from lazyred_codegen import limits
 from lazyred_codegen.formula.graph import (
     COLUMN,
     PAIR,
@@ -153,7 +154,10 @@ def _set_apart(roots: Sequence[Node], signature: Signature) -> tuple[list[Node],
 
 
 def prepare(job: Job) -> Computation:
+    limits.check_operations(len(job.listing.lines))
+    limits.check_ranks(job.ranks)
     formulas = lowered(job.formulas(), job.fast_math)
+    limits.check_widths(walk(formulas))
     slots = _slots(job.listing)
     if job.method == "listed":
         signature = Signature(job.batch_rank, (*slots, "array", "array"))

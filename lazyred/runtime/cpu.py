@@ -6,19 +6,22 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from lazyred.runtime import llvm, threads
+from lazyred.runtime import llvm, room, threads
 from lazyred.runtime.cache import Kernel, Memo, kernel_for
 from lazyred.runtime.executor import Compiler, Executor, Launch, Space
 from lazyred_codegen import scheduling
+from lazyred_codegen.cpu.entry import CANCELLED, ENTRY, FINISHING, NEXT_TASK
 from lazyred_codegen.cpu.machine import Cpu
-from lazyred_codegen.cpu.skeleton import CANCELLED, FINISHING, NEXT_TASK
-from lazyred_codegen.cpu.target import ENTRY, CpuTarget
+from lazyred_codegen.cpu.target import CpuTarget
+from lazyred_codegen.reducers.ranking import sorting_work
 from lazyred_codegen.skeletons.plan import Source, round_up
 
 # In operations, of which a core does some 10^10 a second.
 _WORTH_A_THREAD = 3_000_000
-_TOO_LONG_FOR_CTRL_C = 300_000_000
+_TOO_LONG_FOR_CTRL_C = 30_000_000
+"""Half a second of the slowest: calls of the C library, subnormal numbers, or cache misses."""
 _KEPT_SCRATCH = 32 << 20
+_SCRATCH = "the scratch of this reduction"
 
 _Control = ctypes.c_int64 * 3
 _schedule = lru_cache(256)(scheduling.for_cpu)
@@ -26,11 +29,11 @@ _functions: Memo[llvm.LoadedFunction] = Memo(1024)
 
 
 class HostSpace(Space):
-    def __init__(self) -> None:
-        self._blocks: list[object] = []
+    def __init__(self, *owners: object) -> None:
+        self._blocks = list(owners)
 
     def allocate(self, size: int) -> int:
-        block = np.empty(size + 64, np.uint8)
+        block = room.allocated(_SCRATCH, size, lambda: np.empty(size + 64, np.uint8))
         self._blocks.append(block)
         return round_up(block.ctypes.data, 64)
 
@@ -83,6 +86,8 @@ class CpuExecutor(Executor):
         work = sizes.batch * rows * (sizes.columns + 32) * computation.program.work_per_pair
         if computation.reducer is None:
             work *= source.plan.lanes  # Every operand is gathered.
+        elif sizes.ranks > 1:
+            work += sizes.batch * rows * computation.program.width * sorting_work(sizes.ranks)
         count = max(1, min(threads.get_num_threads(), work // _WORTH_A_THREAD))
         schedule = _schedule(computation, source.plan, sizes, count)
         schedule, work_list = launch.with_work_list(schedule, space)
@@ -90,19 +95,22 @@ class CpuExecutor(Executor):
         state = space.allocate(schedule.tasks * schedule.state_bytes) if is_split else 0
         table, control = launch.table(schedule, state, work_list=work_list), _Control()
         scratch_bytes = source.workspace_bytes + (0 if is_split else schedule.state_bytes)
+        takers = min(count, schedule.tasks)
+        if takers * scratch_bytes > room.ALWAYS_FITS:
+            takers = max(1, min(takers, room.on_host() // 2 // scratch_bytes))
 
-        def take_tasks() -> None:
+        def take_tasks(_operands: Space = space) -> None:
             _owner, scratch = _scratch.take(scratch_bytes)
             function.call(table, control, scratch)
 
         def cancel() -> None:
             control[CANCELLED] = 1
 
-        threads.share(take_tasks, cancel, min(count, schedule.tasks), work > _TOO_LONG_FOR_CTRL_C)
+        threads.share(take_tasks, cancel, takers, work > _TOO_LONG_FOR_CTRL_C)
         if is_split:
             control[NEXT_TASK], control[FINISHING] = 0, 1
             merging = schedule.tasks * schedule.state_bytes * source.plan.lanes
-            count = max(1, min(count, merging // _WORTH_A_THREAD))
+            count = max(1, min(takers, merging // _WORTH_A_THREAD))
             threads.share(take_tasks, cancel, count, merging > _TOO_LONG_FOR_CTRL_C)
 
 

@@ -6,6 +6,7 @@ from math import inf, prod
 from typing import Any, NamedTuple
 
 from lazyred.arrays import Array, Memory
+from lazyred.runtime import room
 from lazyred.runtime.cache import Memo
 from lazyred.runtime.executor import Compiler, Executor, Shape, Space
 from lazyred.runtime.placement import Placement
@@ -47,11 +48,10 @@ def new_outputs(call: Call, computation: Computation) -> list[Memory]:
     library, home, _ = call.placement
     width = computation.program.width
     if call.job.method not in BRACKETS:
-        shape = call.output_shape(width)
-        return [library.empty(shape, dtype, home) for dtype in computation.outputs]
+        return room.new_results(library, call.output_shape(width), computation.outputs, home)
     groups = (*call.batch, call.rows if call.job.method == "bracket rows" else 1, width)
-    tallies = library.empty((*groups, len(TALLIES)), "int64", home)
-    pool = library.empty((*groups, call.pool), computation.outputs[1], home)
+    (tallies,) = room.new_results(library, (*groups, len(TALLIES)), ["int64"], home)
+    (pool,) = room.new_results(library, (*groups, call.pool), computation.outputs[1:], home)
     tallies.owner[...], pool.owner[...] = 0, inf
     return [tallies, pool]
 

@@ -1,6 +1,7 @@
 """LLVM IR to object code, and object code to a callable function, through llvmlite."""
 
 import ctypes
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -33,7 +34,8 @@ def _target_machine(cpu: Cpu) -> Any:
     return target.create_target_machine(cpu.name, cpu.features, opt=2, jit=True)
 
 
-def _optimised(source: str, cpu: Cpu) -> tuple[Any, Any]:
+def _emitted(source: str, cpu: Cpu, emit: Callable[[Any, Any], Any]) -> Any:
+    """LLVM's objects die here, under the caller's lock: a fork must not copy llvmlite's as held."""
     machine = _target_machine(cpu)
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = cpu.triple, str(machine.target_data)
@@ -45,19 +47,17 @@ def _optimised(source: str, cpu: Cpu) -> tuple[Any, Any]:
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return machine, module
+    return emit(machine, module)
 
 
 def compile_object(source: str, cpu: Cpu) -> bytes:
     with lock:
-        machine, module = _optimised(source, cpu)
-        return bytes(machine.emit_object(module))
+        return bytes(_emitted(source, cpu, llvm.TargetMachine.emit_object))
 
 
 def assembly(source: str, cpu: Cpu) -> str:
     with lock:
-        machine, module = _optimised(source, cpu)
-        return str(machine.emit_assembly(module))
+        return str(_emitted(source, cpu, llvm.TargetMachine.emit_assembly))
 
 
 class LoadedFunction:
@@ -71,4 +71,6 @@ class LoadedFunction:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
             self._engine.finalize_object()
             address = self._engine.get_function_address(name)
+        if not address:
+            raise RuntimeError(f"LLVM could not load a kernel for {host().triple}")
         self.call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(address)

@@ -48,7 +48,7 @@ class Placement(NamedTuple):
         if self.runs_on == HOST:
             from lazyred.runtime import cpu
 
-            work(cpu.executor(), inputs, addresses, cpu.HostSpace())
+            work(cpu.executor(), inputs, addresses, cpu.HostSpace(inputs, outputs))
             return
         from lazyred.runtime import cuda, transfer
 

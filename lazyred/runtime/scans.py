@@ -6,6 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from lazyred.arrays import Array, Library, Memory
+from lazyred.runtime import room
 from lazyred.runtime.cache import Memo
 from lazyred.runtime.executor import Executor, Shape, Space
 from lazyred.runtime.placement import Placement
@@ -48,7 +49,7 @@ def new_outputs(call: ScanCall, shape: Sequence[int]) -> list[Memory]:
     dtypes = [call.dtype]
     if call.method is Method.LOG_AND_STATE:
         dtypes += [PART_OF.get(call.dtype, call.dtype), call.dtype]
-    return [library.empty(shape, dtype, home) for dtype in dtypes]
+    return room.new_results(library, tuple(shape), dtypes, home)
 
 
 def execute(call: ScanCall, operands: Sequence[Array]) -> list[Array]:

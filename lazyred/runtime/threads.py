@@ -3,11 +3,12 @@
 import operator
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
+    from concurrent.futures import Executor, Future
 
 _MOST_THREADS = 1024
 _chosen: int | None = None
@@ -47,32 +48,53 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+def _run(work: Callable[[], None], cancel: Callable[[], None], shift: "Future[None]") -> None:
+    if shift.set_running_or_notify_cancel():
+        try:
+            work()
+        except BaseException as error:
+            cancel()
+            shift.set_exception(error)
+        else:
+            shift.set_result(None)
+
+
+def _outcome(shift: "Future[None]") -> BaseException | None:
+    # Wakes now and then: a signal ends no wait on Windows, nor one that reached another thread.
+    while True:
+        with suppress(TimeoutError):
+            return shift.exception(timeout=0.1)
+
+
 def share(
     work: Callable[[], None], cancel: Callable[[], None], threads: int, is_long: bool
 ) -> None:
     """Runs `work` on several threads, each until none is left.
 
-    The caller takes part only in short work. Otherwise it waits, where Ctrl-C can reach it.
+    The caller takes part only in short work. Otherwise it waits, where Ctrl-C can reach it. A
+    second Ctrl-C ends even the wait for the cancelled threads, so `work` must own its memory.
     """
     if threads == 1 and not is_long:
         work()
         return
-    futures = []
+    from concurrent.futures import Future
+
+    # Not the pool's own futures: when `submit` raises, the work may still be queued.
+    shifts: list[Future[None]] = [Future() for _ in range(threads if is_long else threads - 1)]
     try:
-        for _ in range(threads if is_long else threads - 1):
-            try:
-                futures.append(_pool().submit(work))
-            except RuntimeError:  # The interpreter is exiting, or may start no more threads.
-                is_long = False
-                break
+        try:
+            for shift in shifts:
+                _pool().submit(_run, work, cancel, shift)
+        except RuntimeError:  # The interpreter is exiting, or may start no more threads.
+            is_long = False
         if not is_long:
             work()
-        for future in futures:
-            if is_long or not future.cancel():
-                future.result()
+        for shift in shifts:
+            if (is_long or not shift.cancel()) and (error := _outcome(shift)):
+                raise error
     except BaseException:
         cancel()
-        for future in futures:
-            if not future.cancel():
-                future.exception()
+        for shift in shifts:
+            if not shift.cancel():
+                _outcome(shift)
         raise

@@ -24,7 +24,7 @@ def contract(evaluator: Evaluator, fold: Node, place: Place) -> None:
         evaluator.hoist((fold,), place)
         return
     factors = dict.fromkeys(term.args if fold.op == "sum" and term.op == "multiply" else [term])
-    blocks = {f: builder.local_array(f.dtype, lanes * SUM_BLOCK).across_lanes() for f in factors}
+    blocks = {f: builder.large_array(f.dtype, lanes * SUM_BLOCK).across_lanes() for f in factors}
     total = builder.variable(fold_identity(fold), fold.dtype, varying=True)
     for chunk in Span(builder.offset(0), evaluator.arguments.width_of(term)).pieces(SUM_BLOCK):
         for lane in builder.loop(0, lanes):

@@ -197,7 +197,3 @@ class LlvmBuilder(Instructions):
         for lane, parts in self._active_lanes(amount > 0, offset, amount):
             before[lane] = self.fetch_and_add(pointer, *parts)
         return before.across_lanes()[0]
-
-    def load_shared(self, pointer: Pointer) -> Value:
-        """A word that another thread may be writing."""
-        return self.value(f"load atomic i64, ptr {pointer.text} monotonic, align 8", "int64", False)

@@ -10,22 +10,9 @@ from lazyred_codegen.kernel.values import Pointer, Value
 from lazyred_codegen.skeletons.reduction import Index, Skeleton, strided
 from lazyred_codegen.skeletons.tasks import Span
 
-NEXT_TASK, CANCELLED, FINISHING = range(3)
-"""The words that the threads of one call share."""
-
-
-def control(builder: LlvmBuilder) -> Pointer:
-    return Pointer(builder, "%control", "int64")
-
 
 class CpuSkeleton(Skeleton):
     builder: LlvmBuilder
-
-    def blocks(self, columns: Span, size: int) -> Iterator[Span]:
-        for block in columns.pieces(size):
-            cancelled = self.builder.load_shared(control(self.builder) + CANCELLED)
-            with self.builder.when(cancelled.equals(0)):
-                yield block
 
     def end_phase(self) -> None:
         pass
@@ -66,7 +53,7 @@ class CpuSkeleton(Skeleton):
         builder, lanes = self.builder, self.plan.lanes
         lane_zero = builder.offset(0)
         ragged = columns.first + columns.length // lanes * lanes
-        for block in self.blocks(Span(columns.first, ragged), lanes * self.plan.block_columns):
+        for block in Span(columns.first, ragged).pieces(lanes * self.plan.block_columns):
             starts = builder.loop(block.first, block.stop, lanes)
             places = (Place(row, builder.consecutive(start, block.stop)) for start in starts)
             self.sweep_long_row(lane_zero, block.first + builder.lane_numbers(), places)
@@ -135,7 +122,7 @@ class CpuSkeleton(Skeleton):
         builder, tile = self.builder, self.plan.contraction_tile
         of_rows, of_columns = self._allot_chunks(step.args)
         components = Span(builder.offset(0), self.arguments.width_of(step.args[0]))
-        for chunk in self.blocks(components, self.plan.chunk):
+        for chunk in components.pieces(self.plan.chunk):
             self._pack_columns(of_columns, block, chunk)
             for rows in self.row_tiles(tile.rows):
                 self._pack_rows(of_rows, rows, chunk)
@@ -158,7 +145,7 @@ class CpuSkeleton(Skeleton):
             self._provide_column(of_columns, column, components)
             return self.place(row, column, narrow_terms=False)
 
-        for chunk in self.blocks(window, self.plan.chunk):
+        for chunk in window.pieces(self.plan.chunk):
             self._pack_columns(of_columns, block, chunk)
             for rows in self.row_tiles(tile.rows):
                 self._pack_rows(of_rows, rows, chunk)

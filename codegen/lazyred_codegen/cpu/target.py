@@ -1,25 +1,28 @@
 """Plans and kernels for a CPU."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
+from lazyred_codegen.cpu.entry import FINISHING, EntryBuilder
 from lazyred_codegen.cpu.instructions import Module
 from lazyred_codegen.cpu.listed import contract
-from lazyred_codegen.cpu.llvm import LlvmBuilder
 from lazyred_codegen.cpu.machine import Cpu
-from lazyred_codegen.cpu.skeleton import CANCELLED, FINISHING, NEXT_TASK, CpuSkeleton, control
+from lazyred_codegen.cpu.skeleton import CpuSkeleton
 from lazyred_codegen.formula.graph import PAIR
 from lazyred_codegen.kernel.arguments import Arguments, Signature
 from lazyred_codegen.kernel.evaluate import SUM_BLOCK
 from lazyred_codegen.kernel.program import Program
-from lazyred_codegen.kernel.values import Pointer, Value
+from lazyred_codegen.kernel.values import Value
 from lazyred_codegen.reducers.base import LONGEST_BLOCK, LONGEST_TILE, Reducer
 from lazyred_codegen.skeletons.listed import EmitPlace, emit_values
-from lazyred_codegen.skeletons.plan import Plan, SizeClass, Source, Tile, workspace_bytes
+from lazyred_codegen.skeletons.plan import (
+    Plan,
+    SizeClass,
+    Source,
+    Tile,
+    rows_that_fit,
+    workspace_bytes,
+)
 from lazyred_codegen.skeletons.tasks import Span, States, decode_task
-
-ENTRY = "kernel"
-"""Its arguments: the table, the words shared among threads, and this thread's scratch."""
 
 _CODE_BUDGET = 600
 """Instructions in an unrolled tile. More gains little speed for its compile time."""
@@ -44,20 +47,12 @@ class CpuTarget:
         return self.cpu.lanes("float32" if in_single else "float64")
 
     def _sweep_tile(self, program: Program, reducer: Reducer, tallest: int) -> Tile:
-        size = program.unrolled_size + program.width * 2
-        held = (
-            sum(t.width for t in program.narrow_terms.of_rows) + program.width * reducer.registers
-        )
-        rows = tallest
-        while rows > 1 and (rows * held > 3 * self.cpu.vector_registers // 4 or reducer.votes):
-            rows //= 2
+        rows = rows_that_fit(program, reducer, tallest, 3 * self.cpu.vector_registers // 4)
         across = LONGEST_TILE if reducer.tests_tiles else 4 // rows
         if reducer.tests_tiles:
             # A selection's rare path needs the tile's values, which two rows would spill.
             rows = 1 if reducer.merges_exactly else min(rows, 2)
-        while rows * across > 1 and rows * across * size > _CODE_BUDGET:
-            rows, across = (rows // 2, across) if rows >= across else (rows, across // 2)
-        return Tile(rows, across)
+        return Tile(rows, across).within(program, _CODE_BUDGET)
 
     def plan(self, program: Program, reducer: Reducer, size_class: SizeClass) -> Plan:
         lanes = self._lanes(program)
@@ -99,13 +94,13 @@ class CpuTarget:
     ) -> Source:
         """One function that reduces tasks, and finishes them at once unless they are split."""
         plan = self.plan(program, reducer, size_class)
-        builder = LlvmBuilder(Module(self.cpu, plan.lanes))
+        builder = EntryBuilder(Module(self.cpu, plan.lanes))
         arguments = Arguments(builder, signature)
-        workspace = Pointer(builder, "%scratch", "int8")
         room = workspace_bytes(program, plan, row_terms=True)
-        splits, finishing = arguments["splits"], control(builder)[FINISHING] > 0
-        for claimed in _claimed(
-            builder, arguments["tasks"] // builder.select(finishing, splits, 1)
+        workspace = builder.large_array("int8", room)
+        splits, finishing = arguments["splits"], builder.shared[FINISHING] > 0
+        for claimed in builder.claimed_tasks(
+            arguments["tasks"] // builder.select(finishing, splits, 1)
         ):
             number = builder.select(finishing, claimed * splits, claimed)
             task = decode_task(arguments, number)
@@ -122,7 +117,7 @@ class CpuTarget:
                             row, component, Span(builder.offset(0), splits * plan.states_per_row)
                         )
                         states.finish(row, component, cell)
-        return Source(_module_text(builder), plan, arguments.widths, room)
+        return Source(builder.module_text(), plan, arguments.widths, room)
 
     def values(
         self, program: Program, signature: Signature, lists: tuple[int, int] | None
@@ -134,9 +129,9 @@ class CpuTarget:
 
     def at_places(self, program: Program, signature: Signature, emit: EmitPlace) -> Source:
         lanes = self._lanes(program)
-        builder = LlvmBuilder(Module(self.cpu, lanes))
+        builder = EntryBuilder(Module(self.cpu, lanes))
         arguments = Arguments(builder, signature)
-        for number in _claimed(builder, arguments["tasks"]):
+        for number in builder.claimed_tasks(arguments["tasks"]):
             task = decode_task(arguments, number)
             arguments.enter_batch(task.batch)
             (columns,) = task.columns()
@@ -145,19 +140,6 @@ class CpuTarget:
                     column = builder.consecutive(first, columns.stop)
                     emit(arguments, task.batch, row, column)
         plan = Plan(SizeClass.LONG_ROWS, lanes, lanes)
-        return Source(_module_text(builder), plan, arguments.widths, reduces=False)
-
-
-def _claimed(builder: LlvmBuilder, count: Value) -> Iterator[Value]:
-    """Threads take tasks from one counter, so a slow core just takes fewer."""
-    for leave_if in builder.repeat():
-        number = builder.fetch_and_add(
-            control(builder), builder.offset(NEXT_TASK), builder.offset(1)
+        return Source(
+            builder.module_text(), plan, arguments.widths, builder.scratch_bytes, reduces=False
         )
-        leave_if((number >= count) | (builder.load_shared(control(builder) + CANCELLED) > 0))
-        yield number
-
-
-def _module_text(builder: LlvmBuilder) -> str:
-    builder.define(ENTRY, f"void @{ENTRY}(ptr noalias %table, ptr %control, ptr %scratch)")
-    return builder.module.text()

@@ -10,9 +10,17 @@ from lazyred_codegen.formula.graph import PAIR
 from lazyred_codegen.kernel.arguments import Arguments, Signature
 from lazyred_codegen.kernel.program import Program
 from lazyred_codegen.kernel.values import Value
+from lazyred_codegen.limits import check_widths
 from lazyred_codegen.reducers.base import LONGEST_TILE, Reducer
 from lazyred_codegen.skeletons.listed import EmitPlace, emit_values
-from lazyred_codegen.skeletons.plan import Plan, SizeClass, Source, Tile, workspace_bytes
+from lazyred_codegen.skeletons.plan import (
+    Plan,
+    SizeClass,
+    Source,
+    Tile,
+    rows_that_fit,
+    workspace_bytes,
+)
 from lazyred_codegen.skeletons.tasks import Span, States, Task, decode_task
 
 WARP = 32
@@ -24,6 +32,10 @@ MOST_WORDS_BY_VALUE = 500
 """Kernel parameters may take 4 KB. A longer table is passed by its address."""
 _CODE_BUDGET = 500
 _HELD_REGISTERS = 48
+_WIDEST = (1 << 31) - 1024
+"""Components are counted in 32 bits, with room for a chunk that overhangs."""
+_LOCAL_BYTES = 500 << 10
+"""Of the 512 KB that a thread may have, which spilled registers share."""
 
 # Threads, rows and columns of a block, and each thread's tile, from the fastest to the smallest.
 _WIDE_SHAPES = {
@@ -48,17 +60,8 @@ class CudaTarget:
 
     def _sweep_tile(self, program: Program, reducer: Reducer, tallest: int) -> Tile:
         words = max(ITEM_BYTES[root.dtype] // 4 for root in program.roots) or 1
-        held = (
-            sum(t.width for t in program.narrow_terms.of_rows) + program.width * reducer.registers
-        )
-        size = program.unrolled_size + program.width * 2
-        rows = tallest
-        while rows > 1 and (rows * held * words > _HELD_REGISTERS or reducer.votes):
-            rows //= 2
-        across = LONGEST_TILE
-        while rows * across > 1 and rows * across * size > _CODE_BUDGET:
-            rows, across = (rows // 2, across) if rows >= across else (rows, across // 2)
-        return Tile(rows, across)
+        rows = rows_that_fit(program, reducer, tallest, _HELD_REGISTERS // words)
+        return Tile(rows, LONGEST_TILE).within(program, _CODE_BUDGET)
 
     def _narrow_plans(
         self, program: Program, reducer: Reducer, size_class: SizeClass
@@ -106,6 +109,7 @@ class CudaTarget:
         self, program: Program, reducer: Reducer, signature: Signature, size_class: SizeClass
     ) -> Source:
         """Two entry points: `reduce` leaves states in memory, `finish` merges them into outputs."""
+        check_widths(program.nodes, _WIDEST, " on a GPU")
         plan = self.plan(program, reducer, size_class)
         room = workspace_bytes(program, plan, row_terms=False)
         builder = CudaBuilder()
@@ -131,6 +135,13 @@ class CudaTarget:
     def values(
         self, program: Program, signature: Signature, lists: tuple[int, int] | None
     ) -> Source:
+        check_widths(program.nodes, _WIDEST, " on a GPU")
+        kept = sum(step.width * ITEM_BYTES[step.dtype] for step in program.steps if step.width > 1)
+        if kept > _LOCAL_BYTES:
+            raise ValueError(
+                f"the formula keeps {kept:,} bytes of intermediate vectors for each pair, and the "
+                f'limit on a GPU is {_LOCAL_BYTES:,}. Use backend="CPU"'
+            )
         return self.at_places(
             program, signature, lambda table, *place: emit_values(table, program, lists, *place)
         )

@@ -154,12 +154,14 @@ def transform(roots: Sequence[Node], change: Callable[[Node], Node]) -> list[Nod
     return [new[root] for root in roots]
 
 
+def structure_of(node: Node) -> Hashable:
+    return node.op, node.args, node.detail, node.width, node.dtype
+
+
 def interned(roots: Sequence[Node]) -> list[Node]:
     """The same formulas, with equal subexpressions as one node."""
     table: dict[Hashable, Node] = {}
-    return transform(
-        roots, lambda n: table.setdefault((n.op, n.args, n.detail, n.width, n.dtype), n)
-    )
+    return transform(roots, lambda node: table.setdefault(structure_of(node), node))
 
 
 def transposed(roots: Sequence[Node]) -> list[Node]:

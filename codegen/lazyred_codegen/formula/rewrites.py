@@ -5,7 +5,7 @@ every formula that holds it, a gradient included. No rule changes a result for N
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 
 from lazyred_codegen.dtypes import is_float
@@ -16,6 +16,7 @@ from lazyred_codegen.formula.graph import (
     interned,
     literal,
     literal_value,
+    structure_of,
     transform,
     walk,
     where,
@@ -80,12 +81,18 @@ def _slice_towards_leaves(node: Node) -> Node | None:
     if node.width == 1 or not passes_through(node.args[0]):
         return None
     sliced: dict[Node, Node] = {}
+    # Equal copies are merged at once, or each of several nested differences would double them.
+    copies: dict[Hashable, Node] = {}
     for part in walk(node.args, passes_through):
         if passes_through(part):
             args = tuple(sliced[arg] for arg in part.args)
-            sliced[part] = Node(part.op, args, part.detail, node.width, part.dtype)
+            new = Node(part.op, args, part.detail, node.width, part.dtype)
+        elif part.width > 1:
+            whole, start = (part.args[0], part.detail) if part.op == "slice" else (part, 0)
+            new = take(whole, start + node.detail, node.width)
         else:
-            sliced[part] = part if part.width == 1 else take(part, node.detail, node.width)
+            new = part
+        sliced[part] = copies.setdefault(structure_of(new), new)
     return sliced[node.args[0]]
 
 

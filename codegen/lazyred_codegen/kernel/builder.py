@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from lazyred_codegen.dtypes import ITEM_BYTES, is_float
 from lazyred_codegen.kernel.values import Operand, Pointer, Value, Variable
+from lazyred_codegen.limits import check_instructions
 
 T = TypeVar("T")
 
@@ -45,6 +46,7 @@ class Builder(ABC):
 
     def fresh_name(self, stem: str = "v") -> str:
         self._names += 1
+        check_instructions(self._names)
         return f"{stem}{self._names}"
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -189,7 +191,20 @@ class Builder(ABC):
         """first, first + 1, ... across the lanes. Lanes that would reach `stop` stay before it."""
         return self.minimum(first, stop - 1)
 
+    # What a target inherits if its kernels cannot be cancelled.
+
+    def long_loop(self, start: Operand, stop: Operand, step: Operand) -> Iterator[Value]:
+        """A loop that ends early once the call is cancelled, which leaves its results wrong."""
+        return self.loop(start, stop, step)
+
+    def or_cancelled(self, condition: Value) -> Value:
+        return condition
+
     # What each target spells in its own way.
+
+    def large_array(self, dtype: str, length: int) -> Pointer:
+        """A `local_array` whose size the formula decides."""
+        return self.local_array(dtype, length)
 
     @abstractmethod
     def vote(self, condition: Value) -> Value:

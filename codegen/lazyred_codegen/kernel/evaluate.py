@@ -109,7 +109,7 @@ class Evaluator:
         if node.op == "table":
             return (yield node.args[0], component)
         if node.op == "slice":
-            return (yield node.args[0], component + node.detail)
+            return (yield node.args[0], self._shifted(component, node.detail))
         if node.op == "concat":
             return (yield from self._concat(node, component))
         if node.op == "arrange":
@@ -139,6 +139,15 @@ class Evaluator:
         if node.op == "not":
             return ~values[0]
         return self.builder.apply(node.op.removeprefix("exact_"), *values)
+
+    def _shifted(self, component: Value, shift: int) -> Value:
+        """Spells (k + 1) + 2 and (k + 2) + 1 alike, so that nested slices share their code."""
+        known = self.builder.known
+        origin, before = known.get(("shifted", component.text), (component, 0))
+        shifted: Value = origin + (before + shift)
+        if shifted.literal is None:
+            known.setdefault(("shifted", shifted.text), (origin, before + shift))
+        return shifted
 
     def _rearranged(self, node: Node, component: Value) -> Value:
         source = self._zero
@@ -186,7 +195,7 @@ class Evaluator:
         unroll = 4 if fold.width == 1 else 1
         varying = place.varies(fold) or component.varying
         total = builder.variable(fold_identity(fold), fold.dtype, varying)
-        for start in builder.loop(0, stop, SUM_BLOCK):
+        for start in builder.long_loop(0, stop, SUM_BLOCK):
             block = builder.variable(fold_identity(fold), fold.dtype, varying)
             for position in builder.loop(
                 start, builder.minimum(start + SUM_BLOCK, stop), unroll=unroll

@@ -18,6 +18,8 @@ UNROLLED_STRUCTURE = 64
 """The widest result of small-matrix operations that is unrolled."""
 _WIDEST_STORED = 1024
 """Beyond this, a vector is computed again where it is needed, to keep the scratch small."""
+_WIDEST_STORED_PRODUCT = 8192
+"""That bound for a matrix times a vector, of which each component costs a loop."""
 
 
 def has_long_fold(node: Node) -> bool:
@@ -109,7 +111,8 @@ class Program:
             if entry in seen or not self._is_of_pair(node):
                 continue
             seen.add(entry)
-            reread = not aligned and node.op in ("sum", "concat") and node.width <= _WIDEST_STORED
+            widest = _WIDEST_STORED_PRODUCT if has_long_fold(node) else _WIDEST_STORED
+            reread = not aligned and node.op in ("sum", "concat") and node.width <= widest
             if node.width == 1 or reread or node.op == "table":
                 self._store(node)
             else:

@@ -232,7 +232,7 @@ class RankingInMemory(Ranking):
         partner = builder.variable_from(run - 1 if mirrored else run >> 1)
         for leave_if in builder.repeat():
             gap, mask = distance.get(), partner.get()
-            leave_if(gap < 1)
+            leave_if(builder.or_cancelled(gap < 1))
             for pair in builder.loop(0, self._size(cell) >> 1, self._TOGETHER):
                 lows = [pair + n + ((pair + n) & -gap) for n in range(self._TOGETHER)]
                 slots = [(first + low, first + (low ^ mask)) for low in lows]
@@ -298,3 +298,8 @@ def ranking(dtype: str, largest: bool, index_dtype: str, count: int) -> Ranking:
     if count <= _MOST_IN_REGISTERS:
         return RankingInRegisters(dtype, largest, index_dtype, count)
     return RankingInMemory(dtype, largest, index_dtype)
+
+
+def sorting_work(count: int) -> int:
+    """Operations that a row takes however short it is."""
+    return 0 if count <= _MOST_IN_REGISTERS else 4 * count * count.bit_length() ** 2

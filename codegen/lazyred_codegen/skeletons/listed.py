@@ -9,6 +9,10 @@ from lazyred_codegen.kernel.evaluate import Evaluator, Place
 from lazyred_codegen.kernel.program import Program, is_contraction
 from lazyred_codegen.kernel.values import Value
 from lazyred_codegen.skeletons.reduction import strided
+from lazyred_codegen.skeletons.tasks import Span
+
+_BETWEEN_CANCELS = 4096
+"""Components."""
 
 EmitPlace: TypeAlias = Callable[[Arguments, Value, Value, Value], None]
 """Emits the work at one batch entry, row and column."""
@@ -42,7 +46,7 @@ def emit_values(
         if step.width == 1:
             evaluator.hoist((step,), place)
             continue
-        table = builder.local_array(step.dtype, step.width * builder.lanes).across_lanes()
+        table = builder.large_array(step.dtype, step.width * builder.lanes).across_lanes()
         for component in builder.loop(0, step.width):
             table[component * builder.lanes] = evaluator.value(step, component, place)
         evaluator.provide(step, place, strided(table, builder.offset(0), builder.lanes))
@@ -51,6 +55,8 @@ def emit_values(
     width = arguments["width"]
     output = arguments.pointer("output0", root.dtype)
     output += (batch * arguments["rows"] + row) * arguments["columns"] * width
-    for number in builder.loop(0, width) if program.has_wide_output else range(root.width):
+    pieces = Span(builder.offset(0), width).pieces(_BETWEEN_CANCELS)
+    looped = (number for piece in pieces for number in builder.loop(*piece))
+    for number in looped if program.has_wide_output else range(root.width):
         value = evaluator.value(root, number, place)
         builder.write_element(output + number, [(column, width)], value)

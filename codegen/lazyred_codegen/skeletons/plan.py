@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.kernel.program import Program, is_contraction
-from lazyred_codegen.reducers.base import LONGEST_BLOCK
+from lazyred_codegen.reducers.base import LONGEST_BLOCK, Reducer
 
 
 class SizeClass(StrEnum):
@@ -24,6 +24,22 @@ class Tile(NamedTuple):
     rows: int
     across: int
     """Columns, or components of a wide output."""
+
+    def within(self, program: Program, instructions: int) -> "Tile":
+        """Halved until its unrolled code is no longer than that."""
+        (rows, across), size = self, program.unrolled_size + program.width * 2
+        while rows * across > 1 and rows * across * size > instructions:
+            rows, across = (rows // 2, across) if rows >= across else (rows, across // 2)
+        return Tile(rows, across)
+
+
+def rows_that_fit(program: Program, reducer: Reducer, tallest: int, registers: int) -> int:
+    """Of a sweep's tile, each of whose rows holds its own terms and its state."""
+    held = sum(t.width for t in program.narrow_terms.of_rows) + program.width * reducer.registers
+    rows = tallest
+    while rows > 1 and (rows * held > registers or reducer.votes):
+        rows //= 2
+    return rows
 
 
 _ONE_PAIR = Tile(1, 1)

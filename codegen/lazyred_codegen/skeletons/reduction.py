@@ -87,9 +87,6 @@ class Skeleton(ABC):
     def end_phase(self) -> None:
         """What was written so far may be read after this, by any lane."""
 
-    def blocks(self, columns: Span, size: int) -> Iterator[Span]:
-        return columns.pieces(size)
-
     def emit(self) -> None:
         program, plan = self.program, self.plan
         self.arguments.enter_batch(self.task.batch)
@@ -111,7 +108,7 @@ class Skeleton(ABC):
         buffers = [self.allot(step, step.width * pairs) for step in program.steps]
         self.begin_rows()
         size = plan.block_columns
-        for block in (b for columns in self.task.columns() for b in self.blocks(columns, size)):
+        for block in (b for columns in self.task.columns() for b in columns.pieces(size)):
             self._stage_columns(block)
             for step, buffer in zip(program.steps, buffers, strict=True):
                 with self._passing_room():

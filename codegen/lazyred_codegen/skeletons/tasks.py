@@ -29,7 +29,7 @@ class Span(NamedTuple):
 
     def pieces(self, size: int) -> Iterator["Span"]:
         builder = self.first.builder
-        for first in builder.loop(self.first, self.stop, size):
+        for first in builder.long_loop(self.first, self.stop, size):
             yield Span(first, builder.minimum(first + size, self.stop))
 
 
