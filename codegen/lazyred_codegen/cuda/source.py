@@ -1,5 +1,6 @@
 """The kernel language, spelled as CUDA C++. Each thread runs it on scalars."""
 
+import ctypes
 import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -96,6 +97,8 @@ class CudaBuilder(Builder):
             suffix = "LL" if dtype == "int64" else ""
             # The most negative integer has no literal of its own type.
             return f"{number}{suffix}" if number >= 0 else f"({number + 1}{suffix} - 1)"
+        if dtype == "float32" and abs(rounded := ctypes.c_float(number).value) in (0, math.inf):
+            number = rounded  # NVRTC refuses a literal that overflows or underflows.
         if math.isfinite(number):
             return f"({number!r}{'f' if dtype == 'float32' else ''})"
         real, integer = ("f", "i") if dtype == "float32" else ("d", "q")
