@@ -8,14 +8,11 @@ import numpy as np
 import pytest
 
 from lazyred import Vi, Vj, cdist
-from lazyred.arrays import Memory, for_numpy
-from lazyred.runtime import cuda, dispatch, driver, transfer
-from lazyred.runtime.placement import Placement
-from lazyred_codegen.computation import Job
-from lazyred_codegen.formula.listing import to_listing
+from lazyred.runtime import cuda, driver
 from tests import dense, emulator
 from tests.conftest import has_gpu
 from tests.dense import assert_close, assert_equal, clouds, lattice
+from tests.emulator.device_library import DeviceLibrary
 
 
 def narrow_and_wide_reductions():
@@ -29,11 +26,18 @@ def narrow_and_wide_reductions():
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"])
 def test_every_architecture_compiles_without_spills(nvrtc, architecture):
+    if nvrtc.release() < (12, 8) and architecture in ("sm_100", "sm_120"):
+        pytest.skip(f"{nvrtc.version()} is older than {architecture}")
     for reduction in narrow_and_wide_reductions():
         for kernel in reduction.compile("sm_90"):
             cubin, log = nvrtc.compile_cubin(kernel.source, architecture, "--ptxas-options=-v")
             assert cubin.startswith(b"\x7fELF")
             assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
+
+
+@pytest.mark.parametrize("exponent", [1e-50, 1e39])
+def test_a_literal_beyond_float32_compiles(nvrtc, exponent):
+    assert (Vi(np.ones((2, 1), "float32")) ** exponent).dense(call=False).compile("sm_90")
 
 
 def test_an_unknown_target_is_refused(nvrtc):
@@ -67,35 +71,12 @@ def test_device_id_chooses_the_gpu(emulated_driver):
         cdist(*points).sum(1, backend="GPU", device_id=2)
 
 
-class DeviceLibrary(for_numpy.NumPy):
-    """Stands for torch or CuPy: its arrays are in device memory, and it has a current stream."""
-
-    def __init__(self):
-        self.space = transfer.TransferSpace()
-
-    def memory(self, array):
-        return self.space.upload(super().memory(array))
-
-    def empty(self, shape, dtype, device):
-        host = super().empty(shape, dtype, device)
-        address = self.space.allocate(host.owner.nbytes)
-        return Memory((address, host), address, shape, ())
-
-    def stream(self, device):
-        return 0x5EED
-
-
 def test_device_arrays_are_reduced_in_place_on_their_stream(emulated_driver):
-    points, library = lattice(40, 300, 3), DeviceLibrary()
-    listing, operands = to_listing([Vi(points[0]).sqdist(Vj(points[1]))._node])
-    placement = Placement(library, home=1, runs_on=1)
-    call = dispatch.Call(Job(listing, "sum", 0, True), (), 40, 300, placement)
-    with cuda.executor(1).gpu, emulator.launches() as launches:
-        ((address, result),) = dispatch.execute(call, [operand.value for operand in operands])
-        library.space.download(address, result)
-        library.space.release()
+    points = lattice(40, 300, 3)
+    with DeviceLibrary(device=1, stream=0x5EED) as library, emulator.launches() as launches:
+        result = library.read(library.sum(Vi(points[0]).sqdist(Vj(points[1]))))
     assert {(launch.stream, launch.device) for launch in launches} == {(0x5EED, 1)}
-    assert_equal(result.owner[:, 0], dense.squared_distances(*points).sum(1))
+    assert_equal(result, dense.squared_distances(*points).sum(1))
     assert int(driver._call("cuCtxGetCurrent")) == 0
 
 

@@ -34,17 +34,21 @@ class CuPy(for_numpy.NumPy):
             return cupy.asarray(array)
 
     def on_host(self, array: Array) -> Array:
-        return cupy.asnumpy(array)
+        with array.device:  # CuPy orders the copy on the current device's stream.
+            return cupy.asnumpy(array)
 
     @property
     def host_library(self) -> Library:
         return for_numpy.LIBRARY
 
     def stream(self, device: int) -> int:
+        if cupy.cuda.runtime.is_hip:
+            raise RuntimeError('CuPy was built for ROCm, but kernels need CUDA: use backend="CPU"')
         return int(cupy.cuda.get_current_stream(device).ptr)
 
     def is_capturing(self, device: int) -> bool:
-        return bool(cupy.cuda.get_current_stream(device).is_capturing())
+        with cupy.cuda.Device(device):
+            return bool(cupy.cuda.get_current_stream(device).is_capturing())
 
     def arange(self, count: int, device: int) -> Array:
         with cupy.cuda.Device(device):

@@ -1,14 +1,16 @@
-"""Running kernels on a GPU, on the caller's stream. Nothing here waits for the GPU."""
+"""Running kernels on a GPU, on the caller's stream, without waiting for them."""
 
 import struct
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from lazyred.arrays import Library
-from lazyred.runtime import driver
-from lazyred.runtime.cache import Kernel, Memo
+from lazyred.runtime import driver, skew
+from lazyred.runtime.cache import Kernel
 from lazyred.runtime.executor import Executor, Launch, Space
-from lazyred.runtime.nvrtc import CudaCompiler
+from lazyred.runtime.modules import Functions, Modules
+from lazyred.runtime.nvrtc import CudaCompiler, CudaUnavailableError
+from lazyred.runtime.uploads import Uploads
 from lazyred_codegen import scheduling
 from lazyred_codegen.cuda.target import MOST_WORDS_BY_VALUE, PLAIN_BLOCK, SHARED_BUDGET
 from lazyred_codegen.skeletons.plan import Source, ceil_div
@@ -21,33 +23,27 @@ _word = struct.Struct("=q").pack
 _schedule = lru_cache(256)(scheduling.for_cuda)
 
 
-class DeviceSpace(Space):
-    def copy(self, data: bytes) -> int:
-        address = self.allocate(len(data))
-        driver.upload(address, data, len(data), self.stream)
-        return address
-
-
-class LibrarySpace(DeviceSpace):
+class LibrarySpace(Space):
     """Memory from the array library's allocator, which knows not to reuse it before its stream."""
 
     def __init__(self, library: Library, device: int) -> None:
         self._library, self._device = library, device
         self._blocks: list[object] = []
-        self.stream = library.stream(device)
+        self.stream = stream_of(library, device)
 
     def allocate(self, size: int) -> int:
         block = self._library.empty((size,), "uint8", self._device)
         self._blocks.append(block)
         return block.address
 
+    def copy(self, data: bytes) -> int:
+        address = self.allocate(len(data))
+        executor(self._device).uploads.send(address, data, self.stream)
+        return address
 
-class _Functions(NamedTuple):
-    main: Any
-    finish: Any = None
 
-
-_functions: Memo[_Functions] = Memo(1 << 16)
+def stream_of(library: Library, device: int) -> int:
+    return library.stream(device) or driver.LEGACY_STREAM
 
 
 def _shared_bytes(source: Source) -> int:
@@ -55,25 +51,22 @@ def _shared_bytes(source: Source) -> int:
 
 
 class CudaExecutor(Executor):
-    """To be used within `with executor.gpu:`."""
+    """To be used within `executor.gpu.run`."""
 
     def __init__(self, number: int) -> None:
         self.gpu = driver.Gpu(number)
+        if reason := skew.mismatch(self.gpu.architecture):
+            raise CudaUnavailableError(reason)
         self.compiler = CudaCompiler(self.gpu.architecture)
+        self.uploads = Uploads()
+        self._modules = Modules()
 
-    def load(self, kernel: Kernel, source: Source) -> _Functions:
-        def load_functions() -> _Functions:
-            module = driver.Module(kernel.binary)
-            if not source.reduces:
-                return _Functions(module.function("evaluate"))
-            return _Functions(
-                module.function("reduce", _shared_bytes(source)), module.function("finish")
-            )
-
-        return _functions.get((self, kernel.binary), load_functions)
+    def load(self, kernel: Kernel, source: Source) -> Functions:
+        return self._modules.load(kernel.binary, source.reduces, _shared_bytes(source))
 
     def launch(self, launch: Launch, space: Space) -> None:
         (source, functions, _), computation, sizes, *_ = launch
+        self._modules.before_launch(functions, space.stream)
         plan, schedule = source.plan, _schedule(computation, source.plan, sizes)
         if computation.reducer is None:
             table = _passed(launch.table(schedule), space)

@@ -1,18 +1,37 @@
 """The little of the CUDA driver that lazyred uses. CUDA starts on first use."""
 
 import ctypes
-from collections.abc import Sequence
-from functools import cache
-from typing import Any
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property
+from typing import Any, TypeVar, TypeVarTuple
 
 from lazyred.runtime.nvrtc import HOW_TO_INSTALL, CudaUnavailableError
 
-_OUT_OF_MEMORY = 2
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+LEGACY_STREAM = 1
+"""What torch and CuPy mean by stream 0. To the bindings, 0 can be the thread's own stream."""
+
+_OUT_OF_MEMORY, _NOT_INITIALIZED, _NO_DEVICE, _NOT_READY, _TIMEOUT = 2, 3, 100, 600, 702
+_STICKY = frozenset({700, _TIMEOUT, 710, *range(714, 720)})
+"""A kernel's faults. Whichever call comes next reports them, and so does every later one."""
 _DEFAULT_SHARED_LIMIT = 48 * 1024
+_USE_SPAWN = 'start processes with the "spawn" method, or use backend="CPU" in them'
+
+_is_bad_fork = False
+
+
+class DriverFaultError(CudaUnavailableError):
+    """A driver is installed, but does not start."""
 
 
 @cache
 def _driver() -> Any:
+    if _is_bad_fork:
+        raise CudaUnavailableError(f"CUDA was started before this process was forked: {_USE_SPAWN}")
     try:
         from cuda.bindings import driver
     except ImportError as error:
@@ -22,24 +41,57 @@ def _driver() -> Any:
         (status,) = driver.cuInit(0)
     except Exception as error:  # Its type differs among versions of the bindings.
         raise CudaUnavailableError(f"no CUDA driver was found, so no GPU. {advice}") from error
+    if status == _NO_DEVICE:
+        raise CudaUnavailableError(
+            'CUDA found no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use backend="CPU"'
+        )
+    if status == _NOT_INITIALIZED:
+        advice = f"If this process was forked from one that uses CUDA, {_USE_SPAWN}"
     if status:
-        raise CudaUnavailableError(f"CUDA found no usable GPU ({status.name}). {advice}")
+        raise DriverFaultError(f"CUDA did not start ({status.name}). {advice}")
     return driver
+
+
+def _after_fork() -> None:
+    """A child inherits its parent's handles, but not the driver's threads and mappings."""
+    global _is_bad_fork
+    if _driver.cache_info().currsize:
+        _is_bad_fork = True
+        _driver.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _error(name: str, status: Any) -> Exception:
+    _, text = _driver().cuGetErrorString(status)
+    message = f"{name} failed with {status.name}: {(text or b'').decode(errors='replace')}"
+    if status in _STICKY:
+        message += (
+            "\nThis can come from any earlier kernel, which CUDA_LAUNCH_BLOCKING=1 will show. "
+            "The GPU cannot be used again in this process."
+        )
+    if status == _TIMEOUT:
+        message += " One that drives a display stops long kernels: progress=True shortens them."
+    return MemoryError(message) if status == _OUT_OF_MEMORY else RuntimeError(message)
 
 
 def _call(name: str, *arguments: Any) -> Any:
     status, *results = getattr(_driver(), name)(*arguments)
     if status:
-        _, text = _driver().cuGetErrorString(status)
-        kind = MemoryError if status == _OUT_OF_MEMORY else RuntimeError
-        raise kind(f"{name} failed with {status.name}: {(text or b'').decode()}")
+        raise _error(name, status)
     return results[0] if results else None
 
 
-def version() -> str:
+def release() -> tuple[int, int]:
     """The newest CUDA that the driver supports."""
     major, rest = divmod(_call("cuDriverGetVersion"), 1000)
-    return f"CUDA {major}.{rest // 10}"
+    return major, rest // 10
+
+
+def version() -> str:
+    return "CUDA {}.{}".format(*release())
 
 
 def device_count() -> int:
@@ -47,10 +99,7 @@ def device_count() -> int:
 
 
 class Gpu:
-    """A device and its primary context, the one that torch and CuPy use.
-
-    The context is current only within `with gpu:`, so any thread may call, and is left as it was.
-    """
+    """A device and its primary context, the one that torch and CuPy use."""
 
     def __init__(self, number: int) -> None:
         count = device_count()
@@ -64,28 +113,58 @@ class Gpu:
             "cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
         )
         self.architecture = f"sm_{major}{minor}"
-        self.name = _call("cuDeviceGetName", 256, device).split(b"\0")[0].decode()
-        self._context = _call("cuDevicePrimaryCtxRetain", device)
+        self.name = _call("cuDeviceGetName", 256, device).split(b"\0")[0].decode(errors="replace")
+        self._device = device
 
-    def __enter__(self) -> None:
-        _call("cuCtxPushCurrent", self._context)
+    @cached_property
+    def _context(self) -> Any:
+        # Not before it is needed, since a context takes memory on its GPU.
+        return _call("cuDevicePrimaryCtxRetain", self._device)
 
-    def __exit__(self, *exception: object) -> None:
-        _call("cuCtxPopCurrent")
+    def run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Calls `work` with the context current. Any thread may, and is left as it was."""
+        previous, context = _call("cuCtxGetCurrent"), self._context
+        if int(previous) == int(context):
+            return work(*arguments)
+        # Not a `with`, whose two ends Ctrl-C can cut short: that would change torch's device.
+        restore = _driver().cuCtxSetCurrent
+        try:
+            _call("cuCtxSetCurrent", context)
+            return work(*arguments)
+        finally:
+            restore(previous)
 
 
-class Module:
-    """A loaded cubin. It is never unloaded: a stream or a captured graph may still need it."""
+def is_capturing(stream: int) -> bool:
+    """Whether the stream is being recorded as a graph, which the legacy one cannot be."""
+    return stream != LEGACY_STREAM and bool(_call("cuStreamIsCapturing", stream))
 
-    def __init__(self, cubin: bytes) -> None:
-        self._handle = _call("cuModuleLoadData", cubin)
 
-    def function(self, name: str, shared_bytes: int = 0) -> Any:
-        function = _call("cuModuleGetFunction", self._handle, name.encode())
-        if shared_bytes > _DEFAULT_SHARED_LIMIT:
-            limit = _driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            _call("cuFuncSetAttribute", function, limit, shared_bytes)
-        return function
+@contextmanager
+def outside_of_graphs() -> Iterator[None]:
+    """Allows calls that a graph need not replay. Otherwise they would abort any capture."""
+    relaxed = _driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    previous = _call("cuThreadExchangeStreamCaptureMode", relaxed)
+    try:
+        yield
+    finally:
+        _driver().cuThreadExchangeStreamCaptureMode(previous)
+
+
+def load_module(image: bytes) -> Any:
+    return _call("cuModuleLoadData", image)
+
+
+def unload_module(module: Any) -> None:
+    _call("cuModuleUnload", module)
+
+
+def function_of(module: Any, name: str, shared_bytes: int = 0) -> Any:
+    function = _call("cuModuleGetFunction", module, name.encode())
+    if shared_bytes > _DEFAULT_SHARED_LIMIT:
+        limit = _driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        _call("cuFuncSetAttribute", function, limit, shared_bytes)
+    return function
 
 
 def launch(
@@ -110,14 +189,47 @@ def free(address: int) -> None:
     _call("cuMemFree", address)
 
 
-def upload(device_address: int, host: int | bytes, size: int, stream: int) -> None:
-    """Pageable host memory is read before this returns."""
+def pinned_copy(data: bytes) -> int:
+    address = int(_call("cuMemAllocHost", len(data)))
+    ctypes.memmove(address, data, len(data))
+    return address
+
+
+def upload(device_address: int, host: int | bytes, size: int) -> None:
+    """In order with the legacy stream. The host memory is read before this returns."""
+    _call("cuMemcpyHtoD", device_address, host, size)
+
+
+def download(host_address: int, device_address: int, size: int) -> None:
+    """In order with the legacy stream. The host memory is written before this returns."""
+    _call("cuMemcpyDtoH", host_address, device_address, size)
+
+
+def queue_upload(device_address: int, host: int | bytes, size: int, stream: int) -> None:
+    """The host memory, even if pageable, may be read as late as when the stream gets there."""
     _call("cuMemcpyHtoDAsync", device_address, host, size, stream)
 
 
-def download(host_address: int, device_address: int, size: int, stream: int) -> None:
-    _call("cuMemcpyDtoHAsync", host_address, device_address, size, stream)
+def record_event(stream: int) -> Any:
+    event = _call("cuEventCreate", _driver().CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
+    _call("cuEventRecord", event, stream)
+    return event
+
+
+def has_passed(event: Any) -> bool:
+    (status,) = _driver().cuEventQuery(event)
+    if status and status != _NOT_READY:
+        raise _error("cuEventQuery", status)
+    return not status
+
+
+def destroy_event(event: Any) -> None:
+    _call("cuEventDestroy", event)
 
 
 def synchronize(stream: int) -> None:
     _call("cuStreamSynchronize", stream)
+
+
+def synchronize_context() -> None:
+    _call("cuCtxSynchronize")

@@ -1,6 +1,10 @@
-"""CUDA C++ to a cubin. This needs neither a GPU nor a driver."""
+"""CUDA C++ to a cubin, or to PTX. This needs neither a GPU nor a driver."""
 
+import ctypes
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -12,13 +16,13 @@ from lazyred_codegen.cuda.target import CudaTarget
 OPTIONS = ("--std=c++17", "--fmad=false")
 
 HOW_TO_INSTALL = (
-    "install lazyred with its extra for your driver's CUDA version: "
+    "install lazyred with its extra for the CUDA version that `nvidia-smi` shows: "
     'in its folder, `pip install ".[cuda13]"` or `pip install ".[cuda12]"`'
 )
 
 
 class CudaUnavailableError(RuntimeError):
-    """Something that the GPU target needs is missing."""
+    """Something that the GPU target needs is missing, or does not fit the rest."""
 
 
 @cache
@@ -41,42 +45,89 @@ def _call(name: str, *arguments: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-@cache
+def release() -> tuple[int, int]:
+    major, minor = _call("nvrtcVersion")
+    return major, minor
+
+
 def version() -> str:
-    return "NVRTC {}.{}".format(*_call("nvrtcVersion"))
+    return "NVRTC {}.{}".format(*release())
+
+
+def architectures() -> list[int]:
+    """Those that NVRTC compiles for, such as 90 for sm_90."""
+    return sorted(_call("nvrtcGetSupportedArchs"))
+
+
+def code_for(architecture: str) -> str | None:
+    """What to compile for such a GPU: "sm_" is a cubin and "compute_" PTX. None if it is too old.
+
+    A cubin for X.0 runs on every X.y. The driver compiles PTX for any later GPU.
+    """
+    number, known = int(architecture.removeprefix("sm_")), architectures()
+    if number in known:
+        return architecture
+    base = max((n for n in known if n < number and n % 10 == 0), default=None)
+    if base is None:
+        return None
+    return f"sm_{base}" if base // 10 == number // 10 else f"compute_{base}"
+
+
+@contextmanager
+def _locale_kept() -> Iterator[None]:
+    """NVRTC before 12.6.2 leaves its thread in the C locale, where `open` reads only ASCII."""
+    if sys.platform != "linux":
+        yield
+        return
+    use = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(("uselocale", ctypes.CDLL(None)))
+    previous = use(None)
+    try:
+        yield
+    finally:
+        use(previous)
+
+
+def _output(program: Any, name: str) -> bytes:
+    buffer = bytearray(_call(f"nvrtcGet{name}Size", program))
+    _call(f"nvrtcGet{name}", program, buffer)
+    return bytes(buffer)
 
 
 def compile_cubin(source: str, architecture: str, *more_options: str) -> tuple[bytes, str]:
-    """The cubin, and the compiler's log."""
-    options = [o.encode() for o in (f"--gpu-architecture={architecture}", *OPTIONS, *more_options)]
+    """The cubin, or for a "compute_" architecture the PTX, and the compiler's log."""
+    # NVRTC's own cache would start CUDA, which a process that is yet to fork must not.
+    uncached = ["--no-cache"] if release() >= (12, 9) else []
+    chosen = (f"--gpu-architecture={architecture}", *OPTIONS, *uncached, *more_options)
+    options = [option.encode() for option in chosen]
     program = _call("nvrtcCreateProgram", source.encode(), b"lazyred.cu", 0, [], [])
     try:
-        (status,) = _nvrtc().nvrtcCompileProgram(program, len(options), options)
-        # The bindings write into the bytes that they are given.
-        log = bytes(_call("nvrtcGetProgramLogSize", program))
-        _call("nvrtcGetProgramLog", program, log)
-        message = log.rstrip(b"\0").decode(errors="replace")
+        with _locale_kept():
+            (status,) = _nvrtc().nvrtcCompileProgram(program, len(options), options)
+        log = _output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status:
-            raise RuntimeError(f"{version()} could not compile for {architecture}:\n{message}")
-        cubin = bytes(_call("nvrtcGetCUBINSize", program))
-        _call("nvrtcGetCUBIN", program, cubin)
-        return cubin, message
+            raise RuntimeError(
+                f"{version()} could not compile for {architecture} ({status.name}):\n{log}"
+            )
+        return _output(program, "CUBIN" if architecture.startswith("sm_") else "PTX"), log
     finally:
-        _call("nvrtcDestroyProgram", program)
+        _nvrtc().nvrtcDestroyProgram(program)
 
 
 class CudaCompiler(Compiler):
     kind = "gpu"
 
     def __init__(self, architecture: str) -> None:
-        if not re.fullmatch(r"sm_\d+", architecture):
+        if not re.fullmatch(r"sm_[1-9]\d{1,2}", architecture):
             raise ValueError(f'a target is "cpu", or a GPU such as "sm_90", not {architecture!r}')
-        known = [f"sm_{number}" for number in _call("nvrtcGetSupportedArchs")]
-        if architecture not in known:
-            raise ValueError(f"{version()} compiles for {', '.join(known)}; not for {architecture}")
-        self.architecture = architecture
+        code = code_for(architecture)
+        if code is None:
+            raise ValueError(
+                f"{version()} compiles for sm_{architectures()[0]} and later; "
+                f"not for {architecture}"
+            )
+        self.code = code
         self.target = CudaTarget()
 
     def compile(self, source: str) -> Kernel:
-        compiler, target = f"{version()} {' '.join(OPTIONS)}", self.architecture
-        return kernel_for(source, target, compiler, lambda: compile_cubin(source, target)[0])
+        compiler, code = f"{version()} {' '.join(OPTIONS)}", self.code
+        return kernel_for(source, code, compiler, lambda: compile_cubin(source, code)[0])

@@ -1,6 +1,7 @@
 """Where arrays are and where kernels run, and the copies between the two."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from lazyred.arrays import HOST, Array, Library, Memory
@@ -22,11 +23,11 @@ class Placement(NamedTuple):
 
     def wait(self) -> None:
         """Until what was launched has run. Only kernels on arrays in a GPU can be pending."""
-        if self.home != HOST:
+        if HOST not in (self.home, self.runs_on):
             from lazyred.runtime import cuda, driver
 
-            with cuda.executor(self.home).gpu:
-                driver.synchronize(self.library.stream(self.home))
+            stream = cuda.stream_of(self.library, self.home)
+            cuda.executor(self.home).gpu.run(driver.synchronize, stream)
 
     def through_host(
         self, compute: Callable[["Placement", list[Any]], list[Array]], operands: Sequence[Any]
@@ -52,17 +53,12 @@ class Placement(NamedTuple):
             return
         from lazyred.runtime import cuda, transfer
 
+        if self.home == HOST:
+            executor = cuda.executor(self.runs_on)
+            on_copies = partial(work, executor)
+            executor.gpu.run(transfer.run, on_copies, inputs, outputs, adds_to_outputs)
+            return
+        # First, so that a library whose GPU is not NVIDIA's says so before CUDA is looked for.
+        space = cuda.LibrarySpace(self.library, self.home)
         executor = cuda.executor(self.runs_on)
-        with executor.gpu:
-            if self.home != HOST:
-                work(executor, inputs, addresses, cuda.LibrarySpace(self.library, self.home))
-                return
-            space = transfer.TransferSpace()
-            try:
-                uploaded = [space.upload(o) if isinstance(o, Memory) else o for o in inputs]
-                addresses = [space.room_for(output, adds_to_outputs) for output in outputs]
-                work(executor, uploaded, addresses, space)
-                for address, output in zip(addresses, outputs, strict=True):
-                    space.download(address, output)
-            finally:
-                space.release()
+        executor.gpu.run(work, executor, inputs, addresses, space)

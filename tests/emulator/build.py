@@ -68,7 +68,7 @@ def build_driver() -> Path:
         raise Unavailable("the CUDA emulator needs Linux")
     header = _find_cuda_header()
     flags = (*DRIVER_FLAGS, "-isystem", str(header.parent))
-    return _build('#include "driver.cpp"\n', flags, also_depends_on=header.read_text())
+    return _build('#include "driver.cpp"\n', flags, also_depends_on=header.read_bytes())
 
 
 def build_kernel(source: str, *, checked: bool) -> Path:
@@ -80,7 +80,7 @@ def build_kernel(source: str, *, checked: bool) -> Path:
     return _build(f"{source}{exports}\n", flags)
 
 
-def _build(source: str, flags: tuple[str, ...], also_depends_on: str = "") -> Path:
+def _build(source: str, flags: tuple[str, ...], also_depends_on: bytes = b"") -> Path:
     import fcntl  # Windows lacks it, and must get as far as `Unavailable`.
 
     command = [_compiler(), *COMMON_FLAGS, *flags]

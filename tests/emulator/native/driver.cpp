@@ -7,6 +7,7 @@
 #include "driver_devices.h"
 #include "driver_kernels.h"
 #include "driver_memory.h"
+#include "driver_streams.h"
 #include "race_checker.h"
 
 CUresult cuGetErrorName(CUresult error, const char** name) {
@@ -42,7 +43,7 @@ CUresult cuGetExportTable(const void** table, const CUuuid*) {
 }
 
 // A call that is not listed gets no address, and cuda.bindings names it in an exception if used.
-CUresult cuGetProcAddress(const char* name, void** address, int, cuuint64_t,
+CUresult cuGetProcAddress(const char* name, void** address, int version, cuuint64_t,
                           CUdriverProcAddressQueryResult* status) {
 #define CALL(call) {#call, reinterpret_cast<void*>(call)}
     static const std::pair<const char*, void*> calls[] = {
@@ -61,7 +62,15 @@ CUresult cuGetProcAddress(const char* name, void** address, int, cuuint64_t,
         CALL(cuCtxPushCurrent),
         CALL(cuCtxPopCurrent),
         CALL(cuCtxGetCurrent),
+        CALL(cuCtxSetCurrent),
+        CALL(cuCtxSynchronize),
         CALL(cuStreamSynchronize),
+        CALL(cuStreamIsCapturing),
+        CALL(cuThreadExchangeStreamCaptureMode),
+        CALL(cuEventCreate),
+        CALL(cuEventRecord),
+        CALL(cuEventQuery),
+        CALL(cuEventDestroy),
         CALL(cuMemAlloc),
         CALL(cuMemFree),
         CALL(cuMemcpyHtoD),
@@ -78,6 +87,7 @@ CUresult cuGetProcAddress(const char* name, void** address, int, cuuint64_t,
     };
 #undef CALL
     *address = nullptr;
+    if (version > driver_version()) return CUDA_ERROR_INVALID_VALUE;
     for (const auto& [known, call] : calls)
         if (strcmp(known, name) == 0) *address = call;
     if (status)

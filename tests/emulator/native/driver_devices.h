@@ -7,12 +7,13 @@
 using namespace emulator;
 
 CUresult cuInit(unsigned) {
+    TRY(CUresult(setting("EMULATOR_INIT_STATUS", CUDA_SUCCESS)));
     initialised = true;
     return CUDA_SUCCESS;
 }
 
 CUresult cuDriverGetVersion(int* version) {
-    *version = CUDA_VERSION;
+    *version = driver_version();
     return CUDA_SUCCESS;
 }
 
@@ -36,9 +37,10 @@ CUresult cuDeviceGetName(char* name, int capacity, CUdevice device) {
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
     // An H100's, but with so few multiprocessors that small inputs fill them.
-    static constexpr std::pair<CUdevice_attribute, int> attributes[] = {
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+    const int architecture = setting("EMULATOR_ARCHITECTURE", 90);
+    const std::pair<CUdevice_attribute, int> attributes[] = {
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, architecture / 10},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, architecture % 10},
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 4},
         {CU_DEVICE_ATTRIBUTE_WARP_SIZE, warp_size},
         {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, max_grid_blocks},
@@ -99,5 +101,10 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
     return CUDA_SUCCESS;
 }
 
-// All work is over by the time its call returns.
-CUresult cuStreamSynchronize(CUstream) { return require_context(); }
+CUresult cuCtxSetCurrent(CUcontext context) {
+    TRY(require_initialised());
+    const bool replaces = !device_stack.empty();
+    if (context) TRY(cuCtxPushCurrent(context));
+    if (replaces) device_stack.erase(device_stack.end() - (context ? 2 : 1));
+    return CUDA_SUCCESS;
+}

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdarg>
 #include <cstdio>
+#include <cstdlib>
 #include <mutex>
 #include <vector>
 
@@ -20,6 +21,13 @@ constexpr unsigned max_grid_blocks = 0x7fffffff;
 // Guards memory, modules and the scheduler. Never call Python while holding it: another thread
 // may be waiting for it with the GIL.
 inline std::mutex driver_mutex;
+
+// What the stand-in claims to be. The environment may say otherwise.
+inline int setting(const char* name, int otherwise) {
+    const char* text = getenv(name);
+    return text ? atoi(text) : otherwise;
+}
+inline int driver_version() { return setting("EMULATOR_DRIVER_VERSION", CUDA_VERSION); }
 
 inline std::atomic<bool> initialised, dry_run, unchecked;
 

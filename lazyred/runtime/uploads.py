@@ -1,0 +1,37 @@
+"""Tables on their way to one GPU. Each stays in host memory until nothing can read it any more."""
+
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from lazyred.runtime import driver
+
+
+class Uploads:
+    """To be used with the GPU's context current."""
+
+    def __init__(self) -> None:
+        self._pending: deque[tuple[Any, bytes]] = deque()
+        self._captured: dict[bytes, int] = {}
+
+    def send(self, address: int, data: bytes, stream: int) -> None:
+        if driver.is_capturing(stream):
+            driver.queue_upload(address, self._for_a_graph(data), len(data), stream)
+            return
+        self._drop_finished()
+        driver.queue_upload(address, data, len(data), stream)
+        self._pending.append((driver.record_event(stream), data))
+
+    def _for_a_graph(self, data: bytes) -> int:
+        """A graph copies from pinned memory at each replay, and nothing tells when it is gone."""
+        if data not in self._captured:
+            with driver.outside_of_graphs():
+                self._captured[data] = driver.pinned_copy(data)
+        return self._captured[data]
+
+    def _drop_finished(self) -> None:
+        with suppress(IndexError):
+            # Taken out before it is looked at, so that threads need no lock.
+            while driver.has_passed((oldest := self._pending.popleft())[0]):
+                driver.destroy_event(oldest[0])
+            self._pending.appendleft(oldest)

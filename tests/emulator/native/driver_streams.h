@@ -1,0 +1,33 @@
+// The driver's calls about streams. All work is over by the time its call returns, and nothing is
+// captured: late_driver.py models both, in front of these.
+#pragma once
+
+#include <utility>
+
+#include "driver_state.h"
+
+using namespace emulator;
+
+CUresult cuCtxSynchronize() { return require_context(); }
+CUresult cuStreamSynchronize(CUstream) { return require_context(); }
+
+CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
+    *status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return require_context();
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+    static thread_local CUstreamCaptureMode current = CU_STREAM_CAPTURE_MODE_GLOBAL;
+    std::swap(current, *mode);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned) {
+    static std::atomic<size_t> count;
+    *event = reinterpret_cast<CUevent>(++count);
+    return require_context();
+}
+
+CUresult cuEventRecord(CUevent, CUstream) { return require_context(); }
+CUresult cuEventQuery(CUevent) { return require_context(); }
+CUresult cuEventDestroy(CUevent) { return require_context(); }
