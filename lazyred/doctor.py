@@ -1,6 +1,10 @@
 """What `lazyred doctor` prints: what was found, and whether each device computes rightly."""
 
 import platform
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,47 +17,98 @@ def cache_summary() -> str:
     return f"{info.path} holds {info.bytes / 1e6:.1f} MB of kernels"
 
 
-def _passes(name: str, **options: Any) -> bool:
-    """A narrow and a wide reduction, against NumPy."""
+def _report(label: str, find: Callable[[], object]) -> bool:
+    """Prints what was found, or the error in its place."""
     try:
-        for width in (3, 40):
-            x, y = np.random.default_rng(0).random((2, 100, width), "float32")
-            expected = np.exp(-np.linalg.norm(x[:, None] - y, axis=-1)).sum(1, keepdims=True)
-            result = (-lazyred.cdist(x, y)).exp().sum(1, **options)
-            np.testing.assert_allclose(result, expected, rtol=1e-4)
+        found, is_well = find(), True
     except Exception as error:
-        print(f"{name}: self-test FAILED: {error}")
-        return False
-    print(f"{name}: self-test passed")
-    return True
+        found, is_well = f"FAILED: {str(error) or type(error).__name__}", False
+    # At once, since the next step may crash inside a driver.
+    print(f"{label} {found}", flush=True)
+    return is_well
+
+
+def _self_test(**options: Any) -> str:
+    """A narrow and a wide reduction, against NumPy."""
+    for width in (3, 40):
+        x, y = np.random.default_rng(0).random((2, 100, width), "float32")
+        expected = np.exp(-np.linalg.norm(x[:, None] - y, axis=-1)).sum(1, keepdims=True)
+        result = (-lazyred.cdist(x, y)).exp().sum(1, **options)
+        np.testing.assert_allclose(result, expected, rtol=1e-4)
+    return "passed"
+
+
+def _cpu_compiler() -> str:
+    from lazyred.runtime import llvm
+
+    return f"{llvm.COMPILER}, for {llvm.host().triple}"
+
+
+def _cpu() -> str:
+    from lazyred.runtime import llvm
+
+    cpu = llvm.host()
+    vectors = f"{8 * cpu.vector_bytes}-bit vectors {'with' if cpu.has_fma else 'without'} FMA"
+    return f"{cpu.name}, {vectors}, {lazyred.get_num_threads()} threads"
+
+
+def _gpu_compiler() -> str:
+    from lazyred.runtime import nvrtc
+
+    try:
+        known = nvrtc.architectures()
+    except nvrtc.CudaUnavailableError as error:
+        return str(error)
+    bindings = import_module("cuda.bindings").__version__
+    return f"{nvrtc.version()}, for sm_{known[0]} to sm_{known[-1]}, by cuda-bindings {bindings}"
+
+
+def _gpu(number: int) -> str:
+    from lazyred.runtime import driver, nvrtc
+
+    gpu = driver.Gpu(number)
+    found = f"{gpu.name} ({gpu.architecture})"
+    try:
+        code = nvrtc.code_for(gpu.architecture)
+    except nvrtc.CudaUnavailableError:
+        return found  # The self-test says what is missing.
+    if code in (gpu.architecture, None):
+        return found
+    return f"{found}, unknown to {nvrtc.version()}, so kernels are compiled for {code}"
 
 
 def _examine_gpus() -> bool:
     from lazyred.runtime import driver, nvrtc
 
-    is_complete = True
-    for label, version in (("GPU compiler", nvrtc.version), ("GPU driver", driver.version)):
+    numbers: list[int] = []
+
+    def find_driver() -> str:
         try:
-            print(f"{label}: {version()}")
+            numbers.extend(range(driver.device_count()))
+        except driver.DriverFaultError:
+            raise
         except nvrtc.CudaUnavailableError as error:
-            print(f"{label}: {error}")
-            is_complete = False
-    results = []
-    for number in range(driver.device_count() if is_complete else 0):
-        gpu = driver.Gpu(number)
-        name = f"GPU {number}, {gpu.name} ({gpu.architecture})"
-        results.append(_passes(name, backend="GPU", device_id=number))
+            return str(error)
+        return driver.version()
+
+    results = [_report("GPU compiler:", _gpu_compiler), _report("GPU driver:", find_driver)]
+    for number in numbers:
+        test = partial(_self_test, backend="GPU", device_id=number)
+        results += [_report(f"GPU {number},", partial(_gpu, number)), _report("  self-test", test)]
     return all(results)
 
 
 def examine() -> bool:
-    """Whether every device that was found works. Having no GPU is no fault."""
-    from lazyred.runtime import llvm
-
-    cpu = llvm.host()
-    print(f"lazyred {lazyred.__version__}, Python {platform.python_version()}, {cpu.triple}")
-    print(f"Cache: {cache_summary()}")
-    print(f"CPU compiler: {llvm.COMPILER}")
-    vectors = f"{8 * cpu.vector_bytes}-bit vectors {'with' if cpu.has_fma else 'without'} FMA"
-    cpu_works = _passes(f"CPU {cpu.name}, {vectors}, {lazyred.get_num_threads()} threads")
-    return _examine_gpus() and cpu_works
+    """Whether everything that was found works. Having no GPU is no fault."""
+    print(f"lazyred {lazyred.__version__}, Python {platform.python_version()}")
+    results = [
+        _report("Cache:", cache_summary),
+        _report("CPU compiler:", _cpu_compiler),
+        _report("CPU:", _cpu),
+        _report("  self-test", _self_test),
+    ]
+    if sys.platform == "darwin":
+        print("GPU: CUDA does not run on macOS")
+    else:
+        results.append(_examine_gpus())
+    return all(results)

@@ -4,7 +4,7 @@ import pytest
 
 import lazyred
 from lazyred import cli
-from lazyred.runtime import cache
+from lazyred.runtime import cache, cuda, driver, llvm, nvrtc
 
 
 def doctor(capsys):
@@ -26,6 +26,45 @@ def test_doctor_fails_on_a_wrong_result(emulated_driver, monkeypatch, capsys):
     status, report = doctor(capsys)
     assert status == 1
     assert "self-test FAILED" in report
+
+
+@pytest.fixture
+def restarted(emulated_driver):
+    """The driver and its GPUs are looked for again."""
+    driver._driver.cache_clear()
+    cuda.executor.cache_clear()
+    yield
+    cuda.executor.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "expected", "line"),
+    [
+        ("INIT_STATUS", "100", 0, "GPU driver: CUDA found no GPU"),
+        ("INIT_STATUS", "803", 1, "GPU driver: FAILED: CUDA did not start"),
+        ("DRIVER_VERSION", "11080", 1, "FAILED: the NVIDIA driver supports only CUDA 11.8"),
+        ("ARCHITECTURE", "37", 1, "does not compile for a GPU as old as sm_37"),
+        ("ARCHITECTURE", "990", 0, "so kernels are compiled for compute_"),
+    ],
+)
+def test_doctor_reports_skew(restarted, monkeypatch, capsys, setting, value, expected, line):
+    monkeypatch.setenv(f"EMULATOR_{setting}", value)
+    status, report = doctor(capsys)
+    assert (status, line in report) == (expected, True)
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [(llvm, "host"), (nvrtc, "_call"), (driver, "_call"), (driver, "Gpu"), (lazyred, "cache_info")],
+)
+def test_doctor_survives_any_part(restarted, monkeypatch, capsys, module, name):
+    def broken(*_):
+        raise OSError("out of order")
+
+    monkeypatch.setattr(module, name, broken)
+    status, report = doctor(capsys)
+    assert status == 1
+    assert all(part in report for part in ("FAILED: out of order", "GPU driver: "))
 
 
 def test_cache_info_and_clear(tmp_path, monkeypatch, capsys):
