@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from lazyred import cdist
@@ -84,6 +85,13 @@ def test_a_gpu_that_cannot_be_served_is_refused(new_gpu, nvrtc, monkeypatch):
     monkeypatch.setenv("EMULATOR_ARCHITECTURE", "37")
     with pytest.raises(nvrtc.CudaUnavailableError, match="as old as sm_37"):
         on_gpu()
+
+
+def test_a_kernel_beyond_an_old_gpus_shared_memory_is_refused(new_gpu, nvrtc, monkeypatch):
+    monkeypatch.setenv("EMULATOR_ARCHITECTURE", "61")
+    monkeypatch.setattr(nvrtc, "code_for", lambda _: "sm_90")
+    with pytest.raises(RuntimeError, match="as old as sm_61 has 49152"):
+        cdist(np.ones((600, 40)), np.ones((9, 40))).sum(1, backend="GPU")
 
 
 def test_the_first_error_is_the_one_raised(emulated_driver, monkeypatch):

@@ -62,7 +62,13 @@ class CudaExecutor(Executor):
         self._modules = Modules()
 
     def load(self, kernel: Kernel, source: Source) -> Functions:
-        return self._modules.load(kernel.binary, source.reduces, _shared_bytes(source))
+        gpu, shared_bytes = self.gpu, _shared_bytes(source)
+        if shared_bytes > gpu.shared_limit:
+            raise RuntimeError(
+                f"this formula's kernel needs {shared_bytes} bytes of shared memory, and a GPU as "
+                f'old as {gpu.architecture} has {gpu.shared_limit}: use backend="CPU" for it'
+            )
+        return self._modules.load(kernel.binary, source.reduces, shared_bytes)
 
     def launch(self, launch: Launch, space: Space) -> None:
         (source, functions, _), computation, sizes, *_ = launch

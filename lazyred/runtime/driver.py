@@ -106,13 +106,16 @@ class Gpu:
         if not 0 <= number < count:
             raise ValueError(f"there is no GPU {number}: this machine has {count}")
         device, names = _call("cuDeviceGet", number), _driver().CUdevice_attribute
-        major = _call(
-            "cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device
-        )
-        minor = _call(
-            "cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
+        major, minor, shared_bytes = (
+            _call("cuDeviceGetAttribute", attribute, device)
+            for attribute in (
+                names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                names.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+            )
         )
         self.architecture = f"sm_{major}{minor}"
+        self.shared_limit = max(shared_bytes, _DEFAULT_SHARED_LIMIT)
         self.name = _call("cuDeviceGetName", 256, device).split(b"\0")[0].decode(errors="replace")
         self._device = device
 
@@ -142,7 +145,7 @@ def is_capturing(stream: int) -> bool:
 
 @contextmanager
 def outside_of_graphs() -> Iterator[None]:
-    """Allows calls that a graph need not replay. Otherwise they would abort any capture."""
+    """Allows calls that a graph need not replay. Otherwise they would abort a capture."""
     relaxed = _driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
     previous = _call("cuThreadExchangeStreamCaptureMode", relaxed)
     try:
