@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from lazyred import LazyTensor, Vi, Vj
+from lazyred import LazyTensor, Vi, Vj, ranges_from_batches
+from lazyred.runtime import cache, modules
 from tests import dense
 from tests.dense import assert_close, assert_equal, clouds, lattice, normal
 
@@ -69,6 +70,23 @@ def test_warm_reductions_can_be_captured_in_a_graph(width):
     graph.replay()
     assert_equal(total[:, 0], dense.squared_distances(*points).sum(1))
     assert_equal(nearest, dense.ranked(dense.squared_distances(*points), 5)[1])
+
+
+def test_a_graph_keeps_its_work_list_and_its_kernels(monkeypatch):
+    points, rows, columns = lattice(40, 300, 3), np.arange(40) // 4, np.arange(300) // 30
+    x, y = on_gpu(*points)
+    distances = Vi(x).sqdist(Vj(y))
+    distances.ranges = ranges_from_batches(rows, columns)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        total = distances.sum(1)
+    monkeypatch.setattr(modules, "MOST_UNUSED", 1)
+    matrix = dense.squared_distances(*points)
+    for _ in range(2):
+        cache.forget()
+        assert_equal(Vi(x).sqdist(Vj(y)).min(1)[:, 0], matrix.min(1))
+    graph.replay()
+    assert_equal(total[:, 0], (matrix * (rows[:, None] == columns)).sum(1))
 
 
 def test_threads_that_have_no_context_yet():

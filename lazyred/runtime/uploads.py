@@ -30,7 +30,8 @@ class Uploads:
         return self._captured[data]
 
     def _drop_finished(self) -> None:
-        with suppress(IndexError):
+        # Even a question about an event would abort another thread's capture.
+        with driver.outside_of_graphs(), suppress(IndexError):
             # Taken out before it is looked at, so that threads need no lock.
             while driver.has_passed((oldest := self._pending.popleft())[0]):
                 driver.destroy_event(oldest[0])

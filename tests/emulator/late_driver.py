@@ -41,11 +41,11 @@ class LateDriver:
         launch = partial(self._launch, function, blocks, threads, shared, stream, values)
         self._later(stream, launch)
 
-    def _require_relaxed_capture(self):
+    def _is_relaxed(self):
         exchange, modes = self.cuThreadExchangeStreamCaptureMode, self.CUstreamCaptureMode
         _, mode = exchange(modes.CU_STREAM_CAPTURE_MODE_RELAXED)
         exchange(mode)
-        assert self._graph is None or mode == modes.CU_STREAM_CAPTURE_MODE_RELAXED
+        return mode == modes.CU_STREAM_CAPTURE_MODE_RELAXED
 
     def cuStreamIsCapturing(self, stream):
         return self._status.CUDA_SUCCESS, stream == self.STREAM and self._graph is not None
@@ -60,7 +60,7 @@ class LateDriver:
         return self.cuCtxSynchronize() if stream == self.STREAM else (self._status.CUDA_SUCCESS,)
 
     def cuMemAllocHost(self, size):
-        self._require_relaxed_capture()
+        assert self._graph is None or self._is_relaxed()
         block = ctypes.create_string_buffer(size)
         self._pinned[ctypes.addressof(block)] = block
         return self._status.CUDA_SUCCESS, ctypes.addressof(block)
@@ -84,6 +84,7 @@ class LateDriver:
         return self._later(stream, partial(self._waiting_events.discard, int(event)))
 
     def cuEventQuery(self, event):
+        assert self._is_relaxed(), "another thread may be capturing"
         is_waiting = int(event) in self._waiting_events
         return (self._status.CUDA_ERROR_NOT_READY if is_waiting else self._status.CUDA_SUCCESS,)
 
@@ -92,7 +93,7 @@ class LateDriver:
         return self._bindings.cuEventDestroy(event)
 
     def cuModuleLoadData(self, image):
-        self._require_relaxed_capture()
+        assert self._graph is None or self._is_relaxed()
         status, module = self._bindings.cuModuleLoadData(image)
         self.loaded.add(int(module))
         return status, module
