@@ -23,8 +23,10 @@ def _report(label: str, find: Callable[[], object]) -> bool:
         found, is_well = find(), True
     except Exception as error:
         found, is_well = f"FAILED: {str(error) or type(error).__name__}", False
-    # At once, since the next step may crash inside a driver.
-    print(f"{label} {found}", flush=True)
+    # A path may not fit the encoding of a pipe on Windows.
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    line = f"{label} {found}".encode(encoding, "backslashreplace").decode(encoding)
+    print(line, flush=True)  # At once, since the next step may crash inside a driver.
     return is_well
 
 
@@ -55,24 +57,16 @@ def _cpu() -> str:
 def _gpu_compiler() -> str:
     from lazyred.runtime import nvrtc
 
-    try:
-        known = nvrtc.architectures()
-    except nvrtc.CudaUnavailableError as error:
-        return str(error)
-    bindings = import_module("cuda.bindings").__version__
+    known, bindings = nvrtc.architectures(), import_module("cuda.bindings").__version__
     return f"{nvrtc.version()}, for sm_{known[0]} to sm_{known[-1]}, by cuda-bindings {bindings}"
 
 
-def _gpu(number: int) -> str:
+def _gpu(number: int, can_compile: bool) -> str:
     from lazyred.runtime import driver, nvrtc
 
     gpu = driver.Gpu(number)
     found = f"{gpu.name} ({gpu.architecture})"
-    try:
-        code = nvrtc.code_for(gpu.architecture)
-    except nvrtc.CudaUnavailableError:
-        return found  # The self-test says what is missing.
-    if code in (gpu.architecture, None):
+    if not can_compile or (code := nvrtc.code_for(gpu.architecture)) in (gpu.architecture, None):
         return found
     return f"{found}, unknown to {nvrtc.version()}, so kernels are compiled for {code}"
 
@@ -81,25 +75,35 @@ def _examine_gpus() -> bool:
     from lazyred.runtime import driver, nvrtc
 
     numbers: list[int] = []
+    missing: list[Callable[[], str]] = []
 
     def find_driver() -> str:
+        numbers.extend(range(driver.device_count()))
+        return driver.version()
+
+    def if_installed(find: Callable[[], str]) -> str:
         try:
-            numbers.extend(range(driver.device_count()))
+            return find()
         except driver.DriverFaultError:
             raise
         except nvrtc.CudaUnavailableError as error:
+            missing.append(find)
             return str(error)
-        return driver.version()
 
-    results = [_report("GPU compiler:", _gpu_compiler), _report("GPU driver:", find_driver)]
+    results = [
+        _report("GPU compiler:", partial(if_installed, _gpu_compiler)),
+        _report("GPU driver:", partial(if_installed, find_driver)),
+    ]
     for number in numbers:
-        test = partial(_self_test, backend="GPU", device_id=number)
-        results += [_report(f"GPU {number},", partial(_gpu, number)), _report("  self-test", test)]
+        results.append(_report(f"GPU {number},", partial(_gpu, number, not missing)))
+        if not missing:
+            test = partial(_self_test, backend="GPU", device_id=number)
+            results.append(_report("  self-test", test))
     return all(results)
 
 
 def examine() -> bool:
-    """Whether everything that was found works. Having no GPU is no fault."""
+    """Whether everything that was found works. Having no GPU, or no NVRTC, is no fault."""
     print(f"lazyred {lazyred.__version__}, Python {platform.python_version()}")
     results = [
         _report("Cache:", cache_summary),

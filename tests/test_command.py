@@ -1,9 +1,13 @@
 """`lazyred doctor` and `lazyred cache`."""
 
+import io
+from contextlib import redirect_stdout
+
 import pytest
 
 import lazyred
 from lazyred import cli
+from lazyred.doctor import examine
 from lazyred.runtime import cache, cuda, driver, llvm, nvrtc
 
 
@@ -65,6 +69,21 @@ def test_doctor_survives_any_part(restarted, monkeypatch, capsys, module, name):
     status, report = doctor(capsys)
     assert status == 1
     assert all(part in report for part in ("FAILED: out of order", "GPU driver: "))
+
+
+def test_doctor_says_how_to_install_nvrtc_for_the_gpus_it_found(restarted, monkeypatch, capsys):
+    monkeypatch.setattr(nvrtc._nvrtc(), "nvrtcVersion", None)
+    nvrtc._nvrtc.cache_clear()
+    status, report = doctor(capsys)
+    assert status == 0
+    assert all(part in report for part in ("NVRTC is missing", "pip install", "\nGPU 1, "))
+
+
+def test_doctor_prints_a_path_in_any_encoding(emulated_driver, monkeypatch):
+    monkeypatch.setattr(lazyred, "cache_info", lambda: cache.CacheInfo(0, 0, "缓存", 0))
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "cp1252")) as pipe:
+        assert examine()
+    assert rb"Cache: \u7f13\u5b58 holds" in pipe.buffer.getvalue()
 
 
 def test_cache_info_and_clear(tmp_path, monkeypatch, capsys):
