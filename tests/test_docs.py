@@ -1,4 +1,4 @@
-"""Every Python block of the manual runs."""
+"""Every Python block of the manual runs, and the manual is whole."""
 
 import re
 import subprocess
@@ -7,10 +7,14 @@ from pathlib import Path
 
 import pytest
 
+import lazyred
+from tests.test_examples import EXAMPLES
+
 ROOT = Path(__file__).parent.parent
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = {
     page.name: blocks
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in MANUAL
     if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S))
 }
 
@@ -20,3 +24,27 @@ def test_code_blocks(page, tmp_path):
     program = "\n".join(PAGES[page])
     finished = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
     assert finished.returncode == 0, finished.stderr.decode()
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
+        assert (page.parent / link).exists(), link
+        if heading:
+            assert (
+                f"# {heading.replace('-', ' ')}" in (page.parent / link).read_text("utf-8").lower()
+            )
+
+
+def test_the_readme_lists_every_page_and_the_gallery_every_example():
+    readme, gallery = (
+        (ROOT / name).read_text("utf-8") for name in ("README.md", "docs/gallery.md")
+    )
+    assert all(f"(docs/{page.name})" in readme for page in MANUAL[1:])
+    assert all(example.name in gallery for example in EXAMPLES)
+
+
+def test_the_manual_has_every_public_name():
+    manual = "".join(page.read_text("utf-8") for page in MANUAL)
+    names = [*lazyred.__all__, *(name for name in dir(lazyred.LazyTensor) if name[0] != "_")]
+    assert [name for name in names if not re.search(rf"\b{name}\b", manual)] == []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -44,6 +44,10 @@ class Job(NamedTuple):
     long_axis: bool = False
     """Whether indices along it need more than 31 bits."""
     is_sparse: bool = False
+
+    @property
+    def index_dtype(self) -> str:
+        return "int64" if self.long_axis else "int32"
 
     def formulas(self) -> list[Node]:
         """With the reduced axis as columns."""
@@ -112,17 +116,18 @@ class Computation:
         return target.reduction(self.program, self.reducer, self.signature, size_class)
 
 
-def _reducer(job: Job, formula: Node) -> Reducer:
-    dtype, index_dtype = formula.dtype, "int64" if job.long_axis else "int32"
-    if job.method in ("sum", "prod"):
-        return (Sum if job.method == "sum" else Product)(dtype, in_double=formula.width <= NARROW)
-    if job.method == "logsumexp":
-        return LogSumExp(dtype, job.fast_math)
-    if job.method in BRACKETS:
-        return Bracket(dtype, per_row=job.method == "bracket rows")
-    if job.method in ("min", "max"):
-        return Extremum(dtype, job.method == "max", index_dtype)
-    return ranking(dtype, {"Kmin": False, "Kmax": True}[job.method], index_dtype, job.ranks)
+REDUCERS: dict[str, Callable[[Job, Node], Reducer]] = {
+    "sum": lambda job, f: Sum(f.dtype, in_double=f.width <= NARROW),
+    "prod": lambda job, f: Product(f.dtype, in_double=f.width <= NARROW),
+    "logsumexp": lambda job, f: LogSumExp(f.dtype, job.fast_math),
+    "min": lambda job, f: Extremum(f.dtype, False, job.index_dtype),
+    "max": lambda job, f: Extremum(f.dtype, True, job.index_dtype),
+    "Kmin": lambda job, f: ranking(f.dtype, False, job.index_dtype, job.ranks),
+    "Kmax": lambda job, f: ranking(f.dtype, True, job.index_dtype, job.ranks),
+    "bracket rows": lambda job, f: Bracket(f.dtype, per_row=True),
+    "bracket pairs": lambda job, f: Bracket(f.dtype, per_row=False),
+}
+"""By a job's method."""
 
 
 def _slots(listing: Listing) -> tuple[str, ...]:
@@ -166,6 +171,6 @@ def prepare(job: Job) -> Computation:
     signature = Signature(job.batch_rank, slots + ("array",) * len(preludes), job.is_sparse)
     if job.method == "values":
         return Computation(Program(formulas, False), signature, preludes=tuple(preludes))
-    reducer = _reducer(job, formulas[0])
+    reducer = REDUCERS[job.method](job, formulas[0])
     program = Program(interned(reducer.inputs(formulas)), True, reducer.widest_unrolled)
     return Computation(program, signature, reducer, preludes=tuple(preludes))
