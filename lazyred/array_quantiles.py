@@ -1,39 +1,33 @@
 """Quantiles and trimmed sums of plain arrays, of any size."""
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, TypeAlias
 
-from lazyred.arrays import Array, Library, library_of
+from lazyred.arrays import Array, Library, broadcasts_to, library_of, plain_array
+from lazyred.notation.reductions import one_axis
+from lazyred.operands.scalars import as_dim
+from lazyred.reduction import Reduction
 from lazyred.tensor import LazyTensor, Vij
 
 Dims: TypeAlias = int | Sequence[int] | None
 
 
-def _library(name: str, array: Array) -> Library:
-    library = library_of(array)
-    if library is None:
-        raise TypeError(
-            f"{name} must be an array of NumPy, torch or CuPy, not {type(array).__name__}"
-        )
+def _whole(name: str, array: Array) -> tuple[Array, Library]:
+    array, library = plain_array(name, array)
     if library.is_distributed:
         raise NotImplementedError(f"{name} is a DTensor: take quantiles of Vi({name}) instead")
-    library.describe(array)
-    return library
+    return array, library
 
 
 class _Lines:
     """An array as a matrix: a row for each result, and in it the values that are reduced."""
 
-    def __init__(self, x: Array, dim: Dims) -> None:
-        self._library = _library("x", x)
+    def __init__(self, x: Array, dim: Any) -> None:
+        self._x, self._library = _whole("x", x)
         self._shape = shape = tuple(x.shape)
         given = range(x.ndim) if dim is None else dim if isinstance(dim, Sequence) else [dim]
-        rank = max(1, x.ndim)
-        if not all(-rank <= operator.index(d) < rank for d in given):
-            raise IndexError(f"an array of shape {shape} has no dim {dim}")
-        self._reduced = sorted(operator.index(d) % rank for d in given)[: x.ndim and None]
+        self._reduced = sorted(as_dim(d, shape) for d in given)[: x.ndim and None]
         if len(set(self._reduced)) < len(self._reduced):
             raise ValueError(f"dim={dim} names an axis twice")
         self._kept = [size for axis, size in enumerate(shape) if axis not in self._reduced]
@@ -41,26 +35,36 @@ class _Lines:
         if not self._length:
             raise ValueError(f"a quantile of no values: the array has shape {shape}")
 
-    def formula(self, array: Array) -> LazyTensor:
-        module, last = self._library.module, tuple(range(-len(self._reduced), 0))
-        moved = module.moveaxis(self._library.plain(array), tuple(self._reduced), last)
+    def _formula(self, array: Array) -> LazyTensor:
+        last = tuple(range(-len(self._reduced), 0))
+        moved = self._library.module.moveaxis(array, tuple(self._reduced), last)
         return Vij(moved.reshape(prod(self._kept), self._length))
 
-    def weights(self, weight: Any) -> Any:
+    def _weights(self, weight: Any) -> Any:
         if library_of(weight) is None or not weight.ndim:
             return weight
-        if _library("weight", weight) is not self._library:
+        weight, library = _whole("weight", weight)
+        if library is not self._library:
             raise TypeError(f"weight must be an array of {self._library.name}, as x is")
-        sizes = zip(reversed(weight.shape), reversed(self._shape), strict=False)
-        if weight.ndim > len(self._shape) or any(size not in (1, full) for size, full in sizes):
+        if not broadcasts_to(weight, self._shape):
             raise ValueError(
                 f"a weight of shape {tuple(weight.shape)} does not fit x, of shape {self._shape}"
             )
-        return self.formula(self._library.module.broadcast_to(weight, self._shape))
+        return self._formula(library.module.broadcast_to(weight, self._shape))
 
-    def restored(self, result: Array, keepdim: bool) -> Array:
+    def reduce(self, name: str, q: Any, keepdim: bool, call: bool = True, **keywords: Any) -> Any:
+        """By LazyTensor's method of that name."""
+        if "weight" in keywords:
+            keywords["weight"] = self._weights(keywords["weight"])
+        method: Callable[..., Reduction] = getattr(self._formula(self._x), name)
         kept = [1 if axis in self._reduced else size for axis, size in enumerate(self._shape)]
-        return result.reshape((*result.shape[:-2], *(kept if keepdim else self._kept)))
+        shape = tuple(kept if keepdim else self._kept)
+        reduction = method(q, 1, call=False, **keywords)._reshaped(shape)
+        return reduction() if call else reduction
+
+
+def _reduce(name: str, x: Array, q: Any, dim: Any, keepdim: bool, /, **keywords: Any) -> Array:
+    return _Lines(x, one_axis(keywords.pop("axis", None), dim)).reduce(name, q, keepdim, **keywords)
 
 
 def quantile(
@@ -72,10 +76,7 @@ def quantile(
     **options: Any,
 ) -> Array:
     """`torch.quantile` with no size limit, for NumPy, torch and CuPy."""
-    lines = _Lines(x, dim)
-    return lines.restored(
-        lines.formula(x).quantile(q, 1, interpolation=interpolation, **options), keepdim
-    )
+    return _reduce("quantile", x, q, dim, keepdim, interpolation=interpolation, **options)
 
 
 def nanquantile(
@@ -87,10 +88,7 @@ def nanquantile(
     **options: Any,
 ) -> Array:
     """The quantile of the values that are not NaN."""
-    lines = _Lines(x, dim)
-    return lines.restored(
-        lines.formula(x).nanquantile(q, 1, interpolation=interpolation, **options), keepdim
-    )
+    return _reduce("nanquantile", x, q, dim, keepdim, interpolation=interpolation, **options)
 
 
 def trimmed_sum(
@@ -108,11 +106,7 @@ def trimmed_sum(
     `inclusive` also keeps equal ones, and q=1 keeps all. Without it, constant data keeps nothing:
     the sum is 0. The quantile ignores `weight`, and has no gradient.
     """
-    lines = _Lines(x, dim)
-    total = lines.formula(x).trimmed_sum(
-        q, 1, weight=lines.weights(weight), inclusive=inclusive, **options
-    )
-    return lines.restored(total, keepdim)
+    return _reduce("trimmed_sum", x, q, dim, keepdim, weight=weight, inclusive=inclusive, **options)
 
 
 def trimmed_mean(
@@ -126,8 +120,6 @@ def trimmed_mean(
     **options: Any,
 ) -> Array:
     """`trimmed_sum` over the sum of the kept weights. If nothing is kept, NaN with gradient 0."""
-    lines = _Lines(x, dim)
-    mean = lines.formula(x).trimmed_mean(
-        q, 1, weight=lines.weights(weight), inclusive=inclusive, **options
+    return _reduce(
+        "trimmed_mean", x, q, dim, keepdim, weight=weight, inclusive=inclusive, **options
     )
-    return lines.restored(mean, keepdim)

@@ -1,12 +1,13 @@
 """Scans of plain arrays."""
 
-import operator
 from math import prod
 from typing import Any
 
-from lazyred.arrays import Array, Library, library_of
+from lazyred.arrays import Array, Library, plain_array
 from lazyred.engine import Engine, Rehearsal
-from lazyred.operands import Frame
+from lazyred.notation.variables import unsupported_dtype
+from lazyred.operands import Borrowed, Frame
+from lazyred.operands.scalars import as_dim
 from lazyred.reduction import Reduction
 from lazyred.runtime import scans
 from lazyred_codegen.dtypes import ITEM_BYTES, computed_as, is_float
@@ -20,16 +21,21 @@ def logcumsumexp(x: Array, dim: int, *, call: bool = True, **options: Any) -> Ar
     default float. Entries of -inf add nothing, and have a gradient of 0. The options are those of
     any reduction.
     """
-    library = library_of(x)
-    if library is None:
-        raise TypeError(f"x must be an array of NumPy, torch or CuPy, not {type(x).__name__}")
+    x, library = plain_array("x", x)
     stored, device = library.describe(x)
-    dtype, axis = _computed_dtype(stored, library), _axis(dim, tuple(x.shape))
+    if stored not in ITEM_BYTES and stored not in scans.PART_OF:
+        raise unsupported_dtype(x, stored)
+    if isinstance(dim, bool):
+        raise TypeError(f"dim must be an integer, not {dim}")
+    shape, held = tuple(x.shape), Borrowed(x, library)
+    axis = as_dim(dim, shape)
+    sizes = prod(shape[:axis]), prod(shape[axis : axis + 1]), prod(shape[axis + 1 :])
 
-    def procedure(engine: Engine) -> Array:
-        shape = tuple(x.shape)
-        sizes = prod(shape[:axis]), prod(shape[axis : axis + 1]), prod(shape[axis + 1 :])
-        return _along_the_middle(engine, library.plain(x).reshape(sizes), dtype).reshape(shape)
+    def procedure(engine: Engine, frame: Frame | None = None) -> Array:
+        if frame is not None:
+            raise TypeError("logcumsumexp takes no ranges, which choose among pairs")
+        lines = held.value.reshape(sizes)
+        return _along_the_middle(engine, lines, _computed_dtype(stored, library)).reshape(shape)
 
     frame = Frame(library=library, device=device)
     reduction = Reduction(procedure, frame, stored, options)  # type: ignore[arg-type]
@@ -39,21 +45,7 @@ def logcumsumexp(x: Array, dim: int, *, call: bool = True, **options: Any) -> Ar
 def _computed_dtype(stored: str, library: Library) -> str:
     if stored in scans.PART_OF:
         return stored
-    if stored not in ITEM_BYTES:
-        raise TypeError(
-            f"x has dtype {stored}, which is not supported: "
-            f"convert it to one of {', '.join([*ITEM_BYTES, *scans.PART_OF])}"
-        )
     return computed_as(stored if is_float(stored) else library.default_float())
-
-
-def _axis(dim: int, shape: tuple[int, ...]) -> int:
-    if isinstance(dim, bool) or not hasattr(dim, "__index__"):
-        raise TypeError(f"dim must be one integer, not {dim!r}")
-    rank = max(1, len(shape))
-    if not -rank <= operator.index(dim) < rank:
-        raise IndexError(f"an array of shape {shape} has no dim {dim}")
-    return operator.index(dim) % rank
 
 
 def _along_the_middle(engine: Engine, lines: Array, dtype: str) -> Array:

@@ -3,34 +3,27 @@
 from __future__ import annotations
 
 import inspect
-import numbers
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-import numpy as np
-
-from lazyred.algorithms import complex as algorithms
-from lazyred.algorithms import softmax, totals
-from lazyred.arrays import NUMPY, library_of
+from lazyred.notation.complex_operands import Wrap, aligned
+from lazyred.notation.complex_reductions import ComplexReductions
 from lazyred.notation.deferred import honours_marks
 from lazyred.notation.elementwise import general_power, literal_number
 from lazyred.notation.formula import Formula, common_frame
 from lazyred.notation.interleaved import to_complex
 from lazyred.notation.placeholders import Filling, is_placeholder
-from lazyred.notation.reductions import Axis
-from lazyred.notation.variables import ComplexOperandError
+from lazyred.notation.printing import summary
+from lazyred.notation.variables import COMPLEX_DTYPES, ComplexOperandError
 from lazyred.notation.vectors import joined, widths_error
 from lazyred.operands import Frame
 from lazyred.tensor import LazyTensor
-from lazyred_codegen.dtypes import computed_as
 from lazyred_codegen.formula import complex as algebra
 from lazyred_codegen.formula import functions, structure
 from lazyred_codegen.formula.complex import Complex
-from lazyred_codegen.formula.graph import COLUMN, Node, elementwise
-
-_COMPLEX_DTYPES: dict[str | None, str] = {"float32": "complex64", "float64": "complex128"}
+from lazyred_codegen.formula.graph import Node, elementwise
 
 _FUNCTIONS: dict[Any, Callable[..., Complex | Node]] = {
     **{f: f for f in (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg)},
@@ -42,66 +35,16 @@ _FUNCTIONS: dict[Any, Callable[..., Complex | Node]] = {
 }
 """The real functions that have a complex meaning, and that meaning."""
 
-_ALGORITHMS: dict[Any, Callable[..., Any]] = {
-    totals.fold: algorithms.total,
-    totals.mean: algorithms.mean,
-    totals.var: algorithms.var,
-    totals.std: algorithms.std,
-    softmax.logsumexp: algorithms.logsumexp,
-    softmax.softmax_average: algorithms.softmax_average,
-}
-
 _INHERITED = frozenset(
     {
         *("dim", "power", "square", "elem", "concat", "concatenate", "cat"),
         *("sqnorm2", "sqdist", "norm2", "matvec", "rmatvec"),
         *("sum", "mean", "var", "std", "logsumexp", "sumsoftmaxweight"),
         *("reduction", "sum_reduction", "logsumexp_reduction", "sumsoftmaxweight_reduction"),
-        "new_variable_index",
+        *("dense", "diagonal", "new_variable_index"),
     }
 )
-"""Methods of LazyTensor that hold as they are. Every other one is overridden or refused."""
-
-
-def _split(x: Any, wrap: Callable[[Any], LazyTensor]) -> tuple[Formula | None, Formula | None]:
-    """The real and imaginary parts of any operand. None is a part that is known to be zero."""
-    if isinstance(x, ComplexLazyTensor):
-        re, im = (
-            None if part is None else LazyTensor._of(part, x._frame, x._dtype)
-            for part in (x._value.re, x._value.im)
-        )
-        return re, im
-    library = library_of(x)
-    if isinstance(x, np.generic) or (library is NUMPY and not x.ndim):
-        x, library = x.item(), None
-    if library is not None and library.describe(x)[0] in _COMPLEX_DTYPES.values():
-        real, imag, is_conjugated = library.split_complex(x)
-        return wrap(real), -wrap(imag) if is_conjugated else wrap(imag)
-    if isinstance(x, complex):
-        return wrap(x.real) if x.real else None, wrap(x.imag)
-    if isinstance(x, list | tuple) and any(isinstance(n, complex | np.complexfloating) for n in x):
-        if not all(isinstance(n, numbers.Complex) for n in x):
-            raise TypeError(f"a list in a formula is a vector of numbers, not {x!r:.80}")
-        return wrap([float(n.real) for n in x]), wrap([float(n.imag) for n in x])
-    return wrap(list(x) if isinstance(x, tuple) else x), None  # A vector, not a placeholder.
-
-
-def _common(
-    pairs: Sequence[tuple[Formula | None, Formula | None]], equal_widths: bool = True
-) -> tuple[list[Complex], Frame, str | None]:
-    """Split operands in their common precision, with their common frame."""
-    present = [[part for part in pair if part is not None] for pair in pairs]
-    # Checked one part to an operand, so that an error lists each shape once.
-    common_frame([parts[0] for parts in present], equal_widths)
-    flat = [part for parts in present for part in parts]
-    nodes, frame, dtype = flat[0]._operands(*flat, floating=True, equal_widths=False)
-    remaining = iter(nodes)
-    values = [Complex(*(None if p is None else next(remaining) for p in pair)) for pair in pairs]
-    return values, frame, dtype and computed_as(dtype)
-
-
-def _aligned(*operands: Any, equal_widths: bool = True) -> tuple[list[Complex], Frame, str | None]:
-    return _common([_split(x, LazyTensor) for x in operands], equal_widths)
+"""Inherited methods that hold as they are. Every other one is overridden or refused."""
 
 
 def _formula(value: Complex, frame: Frame, dtype: str | None) -> ComplexLazyTensor:
@@ -110,19 +53,19 @@ def _formula(value: Complex, frame: Frame, dtype: str | None) -> ComplexLazyTens
     return formula
 
 
-def _from_parts(x: Any, wrap: Callable[[Any], LazyTensor]) -> ComplexLazyTensor:
+def _from_parts(x: Any, wrap: Wrap) -> ComplexLazyTensor:
     """`x` as a complex formula, where `wrap` makes a real formula of each of its parts."""
-    (value,), frame, dtype = _common([_split(x, wrap)])
+    (value,), frame, dtype = aligned([x], wrap)
     return _formula(value, frame, dtype)
 
 
 def _choose(condition: Formula, chosen: Any, otherwise: Any) -> ComplexLazyTensor:
-    mask = condition._mask()
+    mask = condition._as_mask()
     branches = [_from_parts(x, LazyTensor) for x in (chosen, otherwise)]
     frame = common_frame([condition, *(branch.real for branch in branches)])
     # Between two constants, the condition's data says which precision is meant.
     undecided = all(branch._dtype is None for branch in branches)
-    (a, b, *_), _, dtype = _aligned(chosen, otherwise, *[condition] * undecided)
+    (a, b, *_), _, dtype = aligned([chosen, otherwise, *[condition] * undecided])
     return _formula(algebra.where(mask, a, b), frame, dtype)
 
 
@@ -133,7 +76,7 @@ def _unpacked(packed: Formula, has_re: bool, has_im: bool) -> ComplexLazyTensor:
 
 
 @honours_marks
-class ComplexLazyTensor(LazyTensor):
+class ComplexLazyTensor(ComplexReductions, LazyTensor):
     """What `LazyTensor` makes of complex data, and what a real formula becomes on meeting some.
 
     It has no `_node`, so code that was written for real formulas fails rather than see one part.
@@ -180,7 +123,7 @@ class ComplexLazyTensor(LazyTensor):
     ) -> Any:
         if function not in _FUNCTIONS:
             raise ComplexOperandError
-        arguments, frame, dtype = _aligned(*values, equal_widths=equal_widths)
+        arguments, frame, dtype = aligned(values, equal_widths=equal_widths)
         result = _FUNCTIONS[function](*arguments)
         if isinstance(result, Node):
             return LazyTensor._of(result, frame, dtype)
@@ -197,12 +140,10 @@ class ComplexLazyTensor(LazyTensor):
     @property
     def dtype(self) -> str | None:
         """Such as "complex64". None while the formula holds only constants and indices."""
-        return _COMPLEX_DTYPES.get(self._dtype)
+        return COMPLEX_DTYPES.get(self._dtype)
 
     def __repr__(self) -> str:
-        return f"ComplexLazyTensor(real={self.real!r}, imag={self.imag!r})"
-
-    __str__ = __repr__
+        return summary(self, dict(zip(("real=", "imag="), self._value.parts(), strict=True)))
 
     def _repr_latex_(self) -> Any:
         """None, so that notebooks show the text."""
@@ -304,56 +245,6 @@ class ComplexLazyTensor(LazyTensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpacked, self._packed()
-
-    # Reductions.
-
-    def _values(self, *others: Any) -> tuple[list[Complex], Frame, str]:
-        """What to reduce. Constants and indices alone take their library's default precision."""
-        values, frame, dtype = _aligned(self, *others)
-        precision = computed_as(dtype or (frame.library or NUMPY).default_float())
-        return [z.map(lambda part: part.to(precision)) for z in values], frame, precision
-
-    def _run(self, algorithm: Callable[..., Any], options: dict[str, Any], **settings: Any) -> Any:
-        (z,), frame, dtype = self._values()
-        return self._result(partial(algorithm, z=z, frame=frame, **settings), frame, dtype, options)
-
-    def _reduce(
-        self,
-        algorithm: Callable[..., Any],
-        axis: Axis,
-        options: dict[str, Any],
-        floating: bool = False,
-        **settings: Any,
-    ) -> Any:
-        if algorithm not in _ALGORITHMS:
-            raise ComplexOperandError
-        return self._run(_ALGORITHMS[algorithm], options, axis=self._axis(axis), **settings)
-
-    def _sum_over_j(self, flattened: bool, options: dict[str, Any]) -> Any:
-        if flattened:
-            return self._run(algorithms.product_with_vector, options)
-        return self._run(algorithms.total, options, axis=COLUMN)
-
-    def _exponential(
-        self, algorithm: Callable[..., Any], weight: Any, axis: Axis, options: dict[str, Any]
-    ) -> Any:
-        if algorithm not in _ALGORITHMS:
-            raise ComplexOperandError
-        (exponent, *rest), frame, dtype = self._values(*[weight] * (weight is not None))
-        procedure = partial(
-            _ALGORITHMS[algorithm],
-            exponent=exponent,
-            weight=rest[0] if rest else None,
-            frame=frame,
-            axis=self._axis(axis, frame),
-        )
-        return self._result(procedure, frame, dtype, options)
-
-    def dense(self, **options: Any) -> Any:
-        return self._run(algorithms.dense, options)
-
-    def diagonal(self, **options: Any) -> Any:
-        return self._run(algorithms.diagonal, options)
 
 
 Formula._complex = ComplexLazyTensor

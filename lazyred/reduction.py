@@ -1,13 +1,15 @@
 """A reduction that is ready to run."""
 
-import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from lazyred import progress_bars
-from lazyred.arrays import Array, library_of
+from lazyred.arrays import Array
 from lazyred.engine import Engine, Rehearsal, placement
 from lazyred.operands import Frame
+from lazyred.operands.outputs import check_out
+from lazyred.operands.scalars import as_integer
 from lazyred.runtime.cache import Kernel
 from lazyred.runtime.dispatch import compiler_for
 from lazyred.runtime.placement import Placement
@@ -48,19 +50,25 @@ _CHOICES = {
 def _checked(options: Options) -> Options:
     if not _OPTION_NAMES.issuperset(options):
         unknown = ", ".join(sorted(set(options) - _OPTION_NAMES))
-        raise TypeError(
-            f"unknown option {unknown}: there are call, {', '.join(sorted(_OPTION_NAMES))}"
-        )
+        known = ", ".join(sorted(_OPTION_NAMES | ({"call"} - options.keys())))
+        raise TypeError(f"unknown option {unknown}: there are {known}")
     for name, choices in _CHOICES.items():
         if options.get(name, "auto") not in choices:
             raise ValueError(
                 f"{name} must be one of {', '.join(choices)}, not {options.get(name)!r}"
             )
-    if operator.index(options.get("scratch_bytes", 1)) < 1:
+    if as_integer("scratch_bytes", options.get("scratch_bytes", 1)) < 1:
         raise ValueError(f"scratch_bytes must be positive, not {options['scratch_bytes']}")
     if options.get("use_double_acc") and options.get("dtype_acc", "auto") != "auto":
         raise ValueError("give dtype_acc or use_double_acc, not both")
     return options
+
+
+def _reshape(
+    procedure: Callable[..., Array], shape: tuple[int, ...], engine: Engine, **changes: Any
+) -> Array:
+    result = procedure(engine, **changes)
+    return result.reshape((*result.shape[:-2], *shape))
 
 
 class Reduction:
@@ -106,9 +114,14 @@ class Reduction:
         fast_math, out = bool(options.get("use_fast_math", True)), options.get("out")
         if out is None:
             return self._evaluate(self._engine(where, fast_math, options), options)
-        _check_out(out, self._evaluate(Rehearsal(where, fast_math), options))
+        check_out(out, self._evaluate(Rehearsal(where, fast_math), options))
         out[...] = self._evaluate(self._engine(where, fast_math, options), options)
         return out
+
+    def _reshaped(self, shape: tuple[int, ...]) -> "Reduction":
+        """With `shape` in place of the last two axes of the result."""
+        procedure = partial(_reshape, self._procedure, shape)
+        return Reduction(procedure, self._frame, self._dtype, self._options)
 
     def compile(self, target: str) -> list[Kernel]:
         """Fills the cache for every size class. `target` is "cpu", or a GPU such as "sm_90"."""
@@ -116,22 +129,3 @@ class Reduction:
         rehearsal = Rehearsal(placement(self._frame), fast_math, compiler_for(target))
         self._evaluate(rehearsal, self._options)
         return list(rehearsal.kernels)
-
-
-def _check_out(out: Array, result: Array) -> None:
-    library = library_of(result)
-    if library is None:
-        raise ValueError("out= holds one array, but this reduction returns two")
-    if library_of(out) is not library:
-        raise TypeError(f"out= must be an array of {library.name}, not {type(out).__name__}")
-    (dtype, device), (wanted_dtype, wanted_device) = library.describe(out), library.describe(result)
-    if dtype != wanted_dtype:
-        raise TypeError(f"out= has dtype {dtype}, but the result has dtype {wanted_dtype}")
-    if tuple(out.shape) != tuple(result.shape):
-        raise ValueError(
-            f"out= has shape {tuple(out.shape)}, but the result has {tuple(result.shape)}"
-        )
-    if device != wanted_device:
-        raise ValueError("out= is on another device than the formula's arrays")
-    if not library.is_writable(out):
-        raise ValueError("out= is read-only")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from lazyred.arrays import Array, library_of
+from lazyred.arrays import Array, check_dense, plain_array
 from lazyred.notation import variables
 from lazyred.notation.calculus import Calculus
 from lazyred.notation.complex import ComplexParts
@@ -41,6 +41,8 @@ class LazyTensor(
     __slots__ = ()
 
     def __new__(cls, x: Any, axis: int | None = None, is_complex: bool = False) -> LazyTensor:
+        if axis is not None and type(axis) is not int:
+            check_dense(axis)
         if axis not in (None, 0, 1, 2):
             raise ValueError(f"axis is 0 for i, 1 for j, or 2 for a parameter; not {axis!r}")
         if is_complex:
@@ -87,9 +89,7 @@ def Pm(x: Any, dim: int | None = None) -> LazyTensor:
 
 def Vij(x: Array) -> LazyTensor:
     """A dense (M, N) or (..., M, N, D) array, such as a mask or a bias."""
-    library = library_of(x)
-    if library is None:
-        raise TypeError(f"Vij takes an array of NumPy, torch or CuPy, not {type(x).__name__}")
+    x, library = plain_array("the argument of Vij", x)
     try:
         return LazyTensor._of(*variables.pairs(x, library))
     except ComplexOperandError:
@@ -104,11 +104,7 @@ def where(condition: Any, a: Any, b: Any) -> LazyTensor:
 
 def cdist(a: Array, b: Array, p: float = 2) -> LazyTensor:
     """The p-norm distances between the rows of (..., M, D) and (..., N, D) arrays."""
-    for array in (a, b):
-        if library_of(array) is None:
-            raise TypeError(
-                f"cdist takes arrays of NumPy, torch or CuPy, not {type(array).__name__}"
-            )
+    (a, _), (b, _) = plain_array("cdist's a", a), plain_array("cdist's b", b)
     if a.ndim < 2 or b.ndim < 2 or a.shape[-1] != b.shape[-1]:
         shapes = f"{tuple(a.shape)} and {tuple(b.shape)}"
         raise ValueError(f"cdist takes arrays of shapes (..., M, D) and (..., N, D), not {shapes}")

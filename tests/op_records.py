@@ -67,6 +67,12 @@ def mod(x, n):
     return x % n if x.is_floating_point() else x % torch.where(n == 0, 1, n)
 
 
+def floor_divide(x, n):
+    if x.is_floating_point():
+        return torch.div(x, n, rounding_mode="floor")
+    return torch.where(n == 0, 0, x // torch.where(n == 0, 1, n))
+
+
 def norm(p):
     return lambda x: total(x.abs() ** p) ** (1 / p)
 
@@ -115,6 +121,13 @@ ARITHMETIC = [
     op("mod from -1", lambda x: x.mod(3, -1), lambda x: (x + 1) % 3 - 1, **UNSIGNED),
     vector("__pow__ 0 of vectors", lambda x: x**0, widths=(2,), **EXACT),
     op("detach", **EXACT),
+    binary("__floordiv__", operator.floordiv, floor_divide, **UNSIGNED),
+    op(
+        "__rfloordiv__",
+        lambda x: 7 // x,
+        lambda x: floor_divide(torch.full_like(x, 7), x),
+        **UNSIGNED,
+    ),
 ]
 
 CHOICES = [

@@ -148,8 +148,8 @@ def test_integers_stay_exact(target, family):
 def test_integers_and_bools_as_numbers(dtype):
     # Only a cast differs from the kernels above, so one target is enough.
     for records in FAMILIES.values():
-        # An integer modulo 0 is not NaN, ifelse refuses a mask, and | joins two.
-        special = ("__mod__", "__rmod__", "ifelse", "__or__")
+        # An integer over 0 is not NaN or inf, ifelse refuses a mask, and | joins two.
+        special = ("__mod__", "__rmod__", "__floordiv__", "__rfloordiv__", "ifelse", "__or__")
         fused = Fused([record for record in records if record.name not in special])
         x = fused.combinations([0, 1, 2, 5]).astype(dtype)
         expected = fused.reference(torch.tensor(x).double())

@@ -203,7 +203,7 @@ def test_second_derivatives_of_soft_dtw():
         (lambda a, b: a.bspline(b), ValueError, r"width 1, .* \(5, 1, 6\) and \(1, 7, 4\)"),
         (lambda a, b: a.bspline(b[0], 5), ValueError, "at least 7 knots"),
         (lambda a, b: a.bspline(b[0], -1), ValueError, "k >= 0"),
-        (lambda a, b: a.bspline(b[0], 1.5), TypeError, "integer degree"),
+        (lambda a, b: a.bspline(b[0], 1.5), TypeError, "degree must be an integer"),
         (lambda a, b: a.softdtw_sqdist(b, 0), ValueError, "gamma > 0"),
         (lambda a, b: a.softdtw_sqdist(b, b), ValueError, "gamma of width 1"),
     ],

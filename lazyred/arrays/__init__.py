@@ -3,10 +3,24 @@
 import sys
 from typing import Any
 
+import numpy as np
+
 from lazyred.arrays.base import DTENSORS, HOST, Array, Library, Memory, device_name, library_named
 from lazyred.arrays.for_numpy import LIBRARY as NUMPY
 
-__all__ = ["HOST", "NUMPY", "Array", "Library", "Memory", "device_name", "library_of"]
+__all__ = [
+    "HOST",
+    "NUMPY",
+    "Array",
+    "Library",
+    "Memory",
+    "as_numpy",
+    "broadcasts_to",
+    "check_dense",
+    "device_name",
+    "library_of",
+    "plain_array",
+]
 
 _ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "cupy": "ndarray"}
 # Not functools.cache, about which torch.compile warns.
@@ -28,3 +42,36 @@ def library_of(value: Any) -> Library | None:
     if kind not in _libraries:
         _libraries[kind] = _library_of_class(kind)
     return _libraries[kind]
+
+
+def check_dense(value: Any) -> None:
+    """Refuses masked and sparse arrays, whose meaning a conversion would lose. All else passes."""
+    if (library := library_of(value)) is not None:
+        library.describe(value)
+    elif hasattr(value, "toarray"):
+        raise TypeError(
+            f"only dense arrays are supported, not a sparse {type(value).__name__}: use .toarray()"
+        )
+
+
+def plain_array(name: str, value: Any) -> tuple[Array, Library]:
+    """An argument that must be an array, in a form that is safe to index and to compute with."""
+    check_dense(value)
+    library = library_of(value)
+    if library is None:
+        raise TypeError(
+            f"{name} must be an array of NumPy, torch or CuPy, not {type(value).__name__}"
+        )
+    return library.plain(value), library
+
+
+def as_numpy(value: Any) -> Array:
+    """A list, or an array of any library and device."""
+    check_dense(value)
+    library = library_of(value)
+    return np.asarray(value if library is None else library.to_numpy(value))
+
+
+def broadcasts_to(array: Array, shape: tuple[int, ...]) -> bool:
+    sizes = zip(reversed(array.shape), reversed(shape), strict=False)
+    return array.ndim <= len(shape) and all(size in (1, full) for size, full in sizes)

@@ -105,6 +105,10 @@ class Library(ABC):
         """A view without a subclass's own ideas of shape."""
         return array
 
+    def form(self, array: Array) -> tuple[Any, ...]:
+        """What a formula is built for, and the array's owner can still change in place."""
+        return array.shape, array.dtype, array.device
+
     def is_tracked(self, operands: Sequence[Any]) -> bool:
         """Whether a derivative, or another transform, follows any of the operands."""
         return False

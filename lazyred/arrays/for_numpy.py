@@ -27,6 +27,13 @@ class NumPy(Library):
     def plain(self, array: Array) -> Array:
         return array if type(array) is np.ndarray else array.view(np.ndarray)
 
+    def form(self, array: Array) -> tuple[Any, ...]:
+        # `resize(refcheck=False)` of the owner frees the memory that its views still point to.
+        owner = array
+        while isinstance(owner.base, self.module.ndarray):
+            owner = owner.base
+        return array.shape, array.dtype, owner.nbytes
+
     def memory(self, array: Array) -> Memory:
         size = array.itemsize
         if not (array.flags.aligned and array.dtype.isnative):

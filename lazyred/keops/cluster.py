@@ -1,8 +1,21 @@
 """Groups points into clusters, and keeps some pairs of clusters, for block-sparse reductions."""
 
+import numbers
 from typing import Any
 
-from lazyred.arrays import NUMPY, Array, Library, library_of
+import numpy as np
+
+from lazyred.arrays import (
+    Array,
+    Library,
+    as_numpy,
+    broadcasts_to,
+    check_dense,
+    library_of,
+    plain_array,
+)
+from lazyred.keops.dense import signed
+from lazyred.operands.scalars import unboxed
 from lazyred.sparse.builders import ranges_from_mask
 
 __all__ = [
@@ -16,11 +29,35 @@ __all__ = [
 ]
 
 
-def _library(array: Array) -> Library:
-    library = library_of(array)
-    if library is None:
-        raise TypeError(f"expected an array of NumPy, torch or CuPy, not {type(array).__name__}")
-    return library
+def _beside(x: Array, library: Library, values: Any) -> Array:
+    """A list, or an array of any library, in the library and on the device of `x`."""
+    check_dense(values)
+    if library_of(values) is not library:
+        values = as_numpy(values)
+        values = values.astype(values.dtype.newbyteorder("="), order="C")
+    return library.on_device(library.plain(values), library.describe(x)[1])
+
+
+def _labels(lab: Array) -> tuple[Array, Library]:
+    labels, library = plain_array("lab", lab)
+    dtype = library.describe(labels)[0]
+    if "int" not in dtype and dtype != "bool":
+        raise TypeError(f"labels must be integers, not {dtype}")
+    labels = library.cast(labels, "int64").reshape(-1)
+    if len(labels) and labels.min() < 0:
+        raise ValueError(f"labels count from 0, but one is {int(labels.min())}")
+    return labels, library
+
+
+def _factors(name: str, values: Array, x: Array, library: Library, count: int) -> Array:
+    """One number for all, or one for each of `count` points or clusters, as a column."""
+    values, own = plain_array(name, values)
+    if own is not library or own.describe(values)[1] != library.describe(x)[1]:
+        raise TypeError(f"{name} must be an array of {library.name}, on the device of the points")
+    column = signed(values, library).reshape(-1, 1)
+    if len(column) not in (1, count):
+        raise ValueError(f"{name} must hold {count} numbers, not the shape {tuple(values.shape)}")
+    return column
 
 
 def _ranks(values: Array, library: Library) -> tuple[Array, int]:
@@ -35,13 +72,17 @@ def grid_cluster(x: Array, size: Any) -> Array:
     `size` is a cell's side, or one for each coordinate. As in KeOps, the grid starts at the least
     coordinates for torch, with int32 labels, and at the origin for NumPy, with int64 labels.
     """
-    library = _library(x)
+    x, library = plain_array("x", x)
     module, is_torch = library.module, library.name == "torch"
     if x.ndim != 2 or not x.shape[1]:
         raise ValueError(f"grid_cluster takes points of shape (M, D), not {tuple(x.shape)}")
-    x = library.detached(x)
-    if isinstance(size, list | tuple):
-        size = library.on_device(NUMPY.module.array(size), library.describe(x)[1])
+    x = signed(library.detached(x), library)
+    if not isinstance(size := unboxed(size), numbers.Real):
+        size = _beside(x, library, size)
+        if not broadcasts_to(size, x.shape):
+            raise ValueError(
+                f"a size of shape {tuple(size.shape)} does not fit points of shape {tuple(x.shape)}"
+            )
     if not (size > 0 if library_of(size) is None else (size > 0).all()):
         raise ValueError(f"a cell's size must be positive, not {size}")
     if not module.isfinite(x).all():
@@ -57,13 +98,19 @@ def grid_cluster(x: Array, size: Any) -> Array:
 
 def sort_clusters(x: Any, lab: Array) -> tuple[Any, Array]:
     """An array, or a tuple or list of them, in the order of its labels; and the sorted labels."""
-    library, labels = _library(lab), lab.reshape(-1)
+    labels, library = plain_array("lab", lab)
+    labels = labels.reshape(-1)
     stable = {"stable": True} if library.name == "torch" else {"kind": "stable"}
     order = library.module.argsort(labels, **stable)
     arrays = x if isinstance(x, tuple | list) else [x]
+    for array in arrays:
+        if not isinstance(array, np.ndarray):  # A masked array's rows move with their masks.
+            plain_array("x", array)
     if any(len(array) != len(labels) for array in arrays):
         raise ValueError(f"{len(labels)} labels cannot sort lengths {[len(a) for a in arrays]}")
-    ordered = [array[order] for array in arrays]
+    ordered = [
+        array[as_numpy(order) if isinstance(array, np.ndarray) else order] for array in arrays
+    ]
     if isinstance(x, tuple | list):
         return tuple(ordered) if isinstance(x, tuple) else ordered, labels[order]
     return ordered[0], labels[order]
@@ -71,8 +118,12 @@ def sort_clusters(x: Any, lab: Array) -> tuple[Any, Array]:
 
 def cluster_ranges(lab: Array, Nlab: Array | None = None) -> Array:
     """The (start, end) of each cluster once points are sorted. `Nlab` is their sizes, if known."""
-    library = _library(lab)
-    counts = library.module.bincount(lab.reshape(-1)) if Nlab is None else Nlab
+    if Nlab is None:
+        labels, library = _labels(lab)
+        counts = library.module.bincount(labels)
+    else:
+        lab, library = plain_array("lab", lab)
+        counts = _beside(lab, library, Nlab)
     counts = library.cast(counts, "int64")
     ends = counts.cumsum(0)
     return library.module.stack([ends - counts, ends], 1)
@@ -88,17 +139,22 @@ def _totals(values: Array, labels: Array, library: Library) -> Array:
     zeros, values = values.new_zeros(shape).double(), values.double()
     # Each is the one that adds in a fixed order on its device.
     if values.is_cuda:
-        return zeros.index_put((labels.long(),), values, True)
-    return zeros.index_add(0, labels.long(), values)
+        return zeros.index_put((labels,), values, True)
+    return zeros.index_add(0, labels, values)
 
 
-def _weights_and_moments(x: Array, lab: Array, weights: Array | None) -> tuple[Array, Array, str]:
+def _weights_and_moments(
+    x: Array, library: Library, lab: Array, weights: Array | None, least: float | None = None
+) -> tuple[Array, Array, str]:
     """Each cluster's total weight and weighted sum, in float64; and the dtype of results."""
-    library, labels = _library(x), lab.reshape(-1)
+    labels, dtype = _beside(x, library, _labels(lab)[0]), library.describe(x)[0]
     if x.ndim != 2 or len(x) != len(labels):
         raise ValueError(f"{len(labels)} labels do not fit points of shape {tuple(x.shape)}")
-    column = library.module.ones_like(x[:, :1]) if weights is None else weights.reshape(-1, 1)
-    dtype = library.describe(x)[0]
+    column = library.module.ones_like(x[:, :1])
+    if weights is not None:
+        column = _factors("weights", weights, x, library, len(x))
+        column = column if least is None else column.clip(least, None)
+        column = library.module.broadcast_to(column, (len(x), 1))
     return (
         _totals(column, labels, library)[:, 0],
         _totals(column * x, labels, library),
@@ -114,18 +170,20 @@ def cluster_centroids(
     weights_c: Array | None = None,
 ) -> Array:
     """The weighted mean of each cluster. `weights_c`, or `Nlab` without weights, is the divisor."""
-    totals, moments, dtype = _weights_and_moments(x, lab, weights)
-    given = Nlab if weights is None else weights_c
-    return _library(x).cast(moments / (totals if given is None else given).reshape(-1, 1), dtype)
+    x, library = plain_array("x", x)
+    totals, moments, dtype = _weights_and_moments(x, library, lab, weights)
+    name, given = ("Nlab", Nlab) if weights is None else ("weights_c", weights_c)
+    divisors = totals[:, None] if given is None else _factors(name, given, x, library, len(totals))
+    return library.cast(moments / divisors, dtype)
 
 
 def cluster_ranges_centroids(
     x: Array, lab: Array, weights: Array | None = None, min_weight: float = 1e-9
 ) -> tuple[Array, Array, Array]:
     """Each cluster's range, weighted mean and total weight. No point weighs under `min_weight`."""
-    library = _library(x)
-    weights = None if weights is None else weights.clip(min_weight, None)
-    totals, moments, dtype = _weights_and_moments(x, lab, weights)
+    x, library = plain_array("x", x)
+    check_dense(min_weight)
+    totals, moments, dtype = _weights_and_moments(x, library, lab, weights, unboxed(min_weight))
     centroids = moments / library.module.where(totals == 0, 1, totals)[:, None]
     return cluster_ranges(lab), library.cast(centroids, dtype), library.cast(totals, dtype)
 

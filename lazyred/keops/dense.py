@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lazyred.arrays import NUMPY, Array, library_of
+from lazyred.arrays import NUMPY, Array, Library, as_numpy, check_dense, library_of, plain_array
+from lazyred.operands.scalars import unboxed
 
 T = TypeVar("T")
 
@@ -31,8 +32,32 @@ def _named(kernel: str, table: dict[str, T]) -> T:
     return table[kernel]
 
 
+def signed(array: Array, library: Library) -> Array:
+    """Small integers as int64, in which differences and products do not wrap around."""
+    return library.cast(array, "int64") if "int" in library.describe(array)[0] else array
+
+
+def _points(x: Array, y: Array) -> tuple[Array, Array]:
+    (x, library), (y, other) = plain_array("x", x), plain_array("y", y)
+    if other is not library:
+        raise TypeError(f"the points are arrays of {library.name} and of {other.name}")
+    if x.ndim != 2 or y.ndim != 2 or len({x.shape[1], y.shape[1]} - {1}) > 1:
+        shapes = f"{tuple(x.shape)} and {tuple(y.shape)}"
+        raise ValueError(f"the points must have the shapes (M, D) and (N, D), not {shapes}")
+    x, y = signed(x, library), signed(y, library)
+    dtype = library.promote(library.describe(x)[0], library.describe(y)[0])
+    return library.cast(x, dtype), library.cast(y, dtype)
+
+
+def _scale(s: Any) -> Any:
+    check_dense(s)
+    library = library_of(s := unboxed(s))
+    return s if library is None else signed(library.plain(s), library)
+
+
 def differences(x: Array, y: Array) -> Array:
     """Of shape (D, M, N)."""
+    x, y = _points(x, y)
     return x.T[:, :, None] - y.T[:, None, :]
 
 
@@ -42,7 +67,7 @@ def squared_distances(x: Array, y: Array) -> Array:
 
 def log_kernel(x: Array, y: Array, s: Any, kernel: str) -> Array:
     logarithm, _ = _named(kernel, _RADIAL)
-    return logarithm((library_of(x) or NUMPY).module, squared_distances(x, y) / s**2)
+    return logarithm((library_of(x) or NUMPY).module, squared_distances(x, y) / _scale(s) ** 2)
 
 
 def kernel_matrix(x: Array, y: Array, s: Any, kernel: str) -> Array:
@@ -51,14 +76,16 @@ def kernel_matrix(x: Array, y: Array, s: Any, kernel: str) -> Array:
 
 def kernel_slope(x: Array, y: Array, s: Any, kernel: str) -> Array:
     """The kernel's derivative by the squared distance."""
-    _, slope = _named(kernel, _RADIAL)
+    (_, slope), s = _named(kernel, _RADIAL), _scale(s)
     return kernel_matrix(x, y, s, kernel) * slope(squared_distances(x, y) / s**2) / s**2
 
 
 def sphere_kernel(nalpha: Array, nbeta: Array, s: Any, kernel: str) -> Array:
     """Between two sets of unit vectors."""
-    return _named(kernel, _ANGULAR)(nalpha @ nbeta.T, s)
+    nalpha, nbeta = _points(nalpha, nbeta)
+    return _named(kernel, _ANGULAR)(nalpha @ nbeta.T, _scale(s))
 
 
 def log_sum_exp(mat: Array, axis: int = 0) -> Array:
-    return np.logaddexp.reduce(mat, axis)
+    check_dense(axis)
+    return np.logaddexp.reduce(signed(as_numpy(mat), NUMPY), axis)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from lazyred.arrays import plain_array
 from lazyred.notation.deferred import joint_frame
 from lazyred.notation.formula import Formula
 from lazyred.notation.placeholders import Filling, marks_of
@@ -46,8 +47,12 @@ class DeferredSolve:
         b, var = self._b, self._var
         if self._unknown is not None:
             # Only its shape matters, which is that of b.
-            array = values[self._given.position] if self._given else None
-            array = self._formula._right_hand_side(b)[0] if array is None else array
+            if self._given is None:
+                array = self._formula._right_hand_side(b)[0]
+            else:
+                array, _ = plain_array(
+                    f"argument {self._given.position}, b,", values[self._given.position]
+                )
             values[self._unknown.position] = array[:, None] if array.ndim == 1 else array
         filling = Filling(self._frame, [part._dtype for part in self._parts], values)
         b = b if self._given is None else filling.variable(b._node)

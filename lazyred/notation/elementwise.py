@@ -9,9 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
-
 from lazyred.notation.formula import Formula, common_frame
+from lazyred.operands.scalars import as_float, as_integer, unboxed
 from lazyred_codegen.dtypes import is_float
 from lazyred_codegen.formula import functions
 from lazyred_codegen.formula.graph import Node, elementwise, where
@@ -20,10 +19,11 @@ general_power = partial(elementwise, "pow")
 
 
 def literal_number(value: Any) -> float | None:
-    """`value` if it is a plain real number."""
-    if isinstance(value, np.ndarray) and not value.ndim:
-        value = value.item()
-    return float(value) if isinstance(value, numbers.Real) else None
+    """`value` if it is a plain real number. An integer stays one, unless it exceeds int64."""
+    value = unboxed(value)
+    if isinstance(value, int) and abs(value) < 1 << 63:
+        return value
+    return as_float("a constant", value) if isinstance(value, numbers.Real) else None
 
 
 class Elementwise(Formula):
@@ -58,6 +58,12 @@ class Elementwise(Formula):
     def __rtruediv__(self, other: Any) -> Self:
         return self._apply(operator.truediv, other, self, floating=True)
 
+    def __floordiv__(self, other: Any) -> Self:
+        return self._apply(functions.floor_divide, self, other)
+
+    def __rfloordiv__(self, other: Any) -> Self:
+        return self._apply(functions.floor_divide, other, self)
+
     def __mod__(self, other: Any) -> Self:
         return self._apply(functions.mod, self, other)
 
@@ -72,10 +78,10 @@ class Elementwise(Formula):
 
     def __pow__(self, exponent: Any) -> Self:
         """A number as exponent is part of the kernel. 0.5 and -0.5 mean `sqrt` and `rsqrt`."""
-        number = exponent if type(exponent) is int else literal_number(exponent)
+        number = literal_number(exponent)
         if number is None:
             return self._apply(general_power, self, exponent, floating=True)
-        stays_integer = isinstance(exponent, numbers.Integral) and number >= 0
+        stays_integer = isinstance(number, int) and number >= 0
         power = partial(functions.power, exponent=number)
         return self._apply(power, self, floating=not stays_integer)
 
@@ -113,12 +119,12 @@ class Elementwise(Formula):
     def _logical(self, symbol: str, function: Callable[..., Node], *values: Any) -> Self:
         masks = [self._lift(value) for value in values]
         for value, mask in zip(values, masks, strict=True):
-            if mask._node.dtype != "bool" and not isinstance(value, bool | np.bool_):
+            if mask._node.dtype != "bool" and not isinstance(unboxed(value), bool):
                 raise TypeError(
                     f"{symbol} takes comparisons or bool arrays: write (a < b) {symbol} ..."
                 )
         _, frame, dtype = self._operands(*masks)
-        return self._of(function(*(mask._mask() for mask in masks)), frame, dtype)
+        return self._of(function(*(mask._as_mask() for mask in masks)), frame, dtype)
 
     def __and__(self, other: Any) -> Self:
         return self._logical("&", operator.and_, self, other)
@@ -139,12 +145,12 @@ class Elementwise(Formula):
         frame = common_frame([self, *branches])
         if all(branch._node.dtype == "bool" for branch in branches):
             _, _, dtype = self._operands(*branches)
-            return self._of(where(self._mask(), *(b._node for b in branches)), frame, dtype)
+            return self._of(where(self._as_mask(), *(b._node for b in branches)), frame, dtype)
         # Between two constants, the condition's data says which dtype is meant.
         undecided = all(branch._dtype is None for branch in branches)
         nodes, _, dtype = self._operands(*branches, *[self] * undecided)
         return self._of(
-            where(self._mask(), *nodes[:2]), frame, "int64" if dtype == "bool" else dtype
+            where(self._as_mask(), *nodes[:2]), frame, "int64" if dtype == "bool" else dtype
         )
 
     def ifelse(self, a: Any, b: Any) -> Self:
@@ -202,8 +208,11 @@ class Elementwise(Formula):
 
     def round(self, d: int = 0) -> Self:
         """To `d` decimals. Halves go away from zero."""
-        if operator.index(d) == 0:
+        d = as_integer("d", d)
+        if d == 0:
             return self._to_whole("round")
+        if abs(d) > 308:
+            raise ValueError(f"round takes from -308 to 308 decimals, as float64 has; not {d}")
         return self._apply(functions.round_to, self, math.pow(10, d), floating=True)
 
     def mod(self, modulus: Any, offset: Any = 0) -> Self:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from lazyred.arrays import NUMPY, library_of
+from lazyred.arrays import NUMPY, check_dense, library_of
 from lazyred.notation.variables import ComplexOperandError, points
 from lazyred.operands import NO_FRAME, Frame, Operand, array_leaf, number_leaf
+from lazyred.operands.scalars import as_float, unboxed
 from lazyred.sparse.ranges import Ranges
 from lazyred_codegen.dtypes import computed_as, is_float
 from lazyred_codegen.formula import graph
@@ -25,13 +26,16 @@ if TYPE_CHECKING:
 Parts = tuple[Node, Frame, str | None]
 
 
-def _constant_vector(values: Sequence[Any]) -> Node:
+def _constant_vector(given: Sequence[Any]) -> Node:
+    values = [value if type(value) is float else unboxed(value) for value in given]
     if not values or not all(isinstance(value, numbers.Real) for value in values):
         if any(isinstance(value, complex | np.complexfloating) for value in values):
             raise ComplexOperandError
-        raise TypeError(f"a list in a formula is a vector of numbers, not {values!r:.80}")
-    vector = np.array(values)
-    vector = vector.astype("float64" if vector.dtype.kind in "fO" else "int64")
+        raise TypeError(f"a list in a formula is a vector of numbers, not {given!r:.80}")
+    if all(isinstance(value, int) and -(1 << 63) <= value < 1 << 63 for value in values):
+        vector = np.array(values, "int64")
+    else:
+        vector = np.array([as_float("a constant", value) for value in values])
     if len(vector) <= NARROW:
         return concat([number_leaf(value) for value in vector.tolist()])
     return array_leaf(vector[None, None], vector.dtype.name, (0, 0), roams=True)
@@ -42,11 +46,11 @@ def parts_of(value: Any, axis: int | None = None) -> Parts:
     library = library_of(value)
     if library is not None and (library is not NUMPY or value.ndim):
         return points(value, axis, library)
-    if library is NUMPY or isinstance(value, np.generic):
-        value = value.item()
+    value = unboxed(value)
     if not isinstance(value, numbers.Real | list | tuple):
         if isinstance(value, complex):
             raise ComplexOperandError
+        check_dense(value)
         raise TypeError(
             "a formula is made of numbers, lists of numbers, and dense arrays of NumPy, torch or "
             f"CuPy; not of {type(value).__name__}"
@@ -55,7 +59,8 @@ def parts_of(value: Any, axis: int | None = None) -> Parts:
         raise ValueError(f"Vi and Vj take arrays of shape (M, D), not {type(value).__name__}")
     if isinstance(value, list | tuple):
         return _constant_vector(value), NO_FRAME, None
-    return number_leaf(int(value) if isinstance(value, int) else float(value)), NO_FRAME, None
+    number = int(value) if isinstance(value, int) else as_float("a constant", value)
+    return number_leaf(number), NO_FRAME, None
 
 
 class Formula:
@@ -64,6 +69,8 @@ class Formula:
     `_dtype` is the one that users see, such as float16, which the node may compute in a wider one.
     It is None for constants and indices, which take the dtype of what they meet. A comparison keeps
     its operands' dtype, as in KeOps, and is a mask only by its node.
+
+    No member is called `_data` or `_mask`, which `numpy.ma` would take for an array's.
     """
 
     __slots__ = ("_dtype", "_frame", "_node")
@@ -82,7 +89,8 @@ class Formula:
     def _with(self, node: Node) -> Self:
         return self._of(node, self._frame, self._dtype)
 
-    def _lift(self, value: Any) -> Formula:
+    @staticmethod
+    def _lift(value: Any) -> Formula:
         return value if isinstance(value, Formula) else Formula._of(*parts_of(value))
 
     def _operands(
@@ -139,7 +147,7 @@ class Formula:
     def _as_complex(self) -> ComplexLazyTensor:
         return self._complex(self)
 
-    def _mask(self) -> Node:
+    def _as_mask(self) -> Node:
         return self._node.to("bool")
 
     @property
@@ -220,7 +228,8 @@ class Formula:
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise TypeError(
-            f"a formula of shape {self.shape} is not stored: reduce it, or call .dense()"
+            f"a formula of shape {self.shape} is not stored: reduce it, or call .dense(). "
+            "It does not combine with masked or sparse arrays"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from lazyred.arrays import library_of
 from lazyred.notation.formula import Formula
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
@@ -15,6 +18,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
         (operator.sub, "sub subtract"),
         (operator.mul, "mul multiply"),
         (operator.truediv, "div divide true_divide truediv"),
+        (operator.floordiv, "floor_divide floordiv"),
         (operator.mod, "mod remainder"),
         (operator.neg, "neg negative"),
         (operator.pos, "positive"),
@@ -54,6 +58,21 @@ _METHODS = {
     "expit": "sigmoid",
     "where": "_where",
 }
+_CLIP_BOUNDS = {"a_min": "min", "a_max": "max"}
+
+
+def _unsupported(call: str, name: str, arguments: Iterable[Any], protocol: str) -> Any:
+    """Says what to write instead, unless an argument of another package may yet take the call."""
+    for value in arguments:
+        if hasattr(value, protocol) and not (isinstance(value, Formula) or library_of(value)):
+            return NotImplemented
+    if name in _METHODS or name in _OPERATORS:
+        advice = "only the plain call stays lazy, with its operands by position and no out="
+    elif callable(getattr(Formula._complex, name, None)):
+        advice = f"use the method LazyTensor.{name}"
+    else:
+        advice = "build it from LazyTensor's methods, or apply it to F.dense()"
+    raise TypeError(f"{call} cannot take a formula here: {advice}")
 
 
 class Interop(Formula):
@@ -62,6 +81,8 @@ class Interop(Formula):
     @classmethod
     def _dispatch(cls, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         name = name.strip("_").removeprefix("special_")
+        if not arguments:
+            return NotImplemented
         first, *rest = arguments
         if name == "matmul" and not keywords:
             return first @ rest[0] if isinstance(first, Formula) else rest[0].__rmatmul__(first)
@@ -75,9 +96,22 @@ class Interop(Formula):
         return _OPERATORS[name](first, *rest)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
-        if method != "__call__":
-            return NotImplemented
-        return self._dispatch(ufunc.__name__, inputs, keywords)
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        result = self._dispatch(name, inputs, keywords)
+        if result is NotImplemented:
+            return _unsupported(f"numpy.{name}", name, inputs, "__array_ufunc__")
+        return result
+
+    def __array_function__(
+        self, function: Any, types: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
+    ) -> Any:
+        if function is np.where and len(arguments) == 3:
+            return self._dispatch("where", arguments, keywords)
+        if function is np.clip and keywords.keys() <= {"min", "max", *_CLIP_BOUNDS}:
+            bounds = {_CLIP_BOUNDS.get(name, name): value for name, value in keywords.items()}
+            return self._dispatch("clip", arguments, bounds)
+        # NumPy's own code, in which np.shape(F) and np.sum(F, axis=1) find the attribute they need.
+        return np.empty(0).__array_function__(function, (np.ndarray,), arguments, dict(keywords))
 
     @classmethod
     def __torch_function__(
@@ -88,4 +122,8 @@ class Interop(Formula):
         keywords: Mapping[str, Any] | None = None,
     ) -> Any:
         given = {name: value for name, value in (keywords or {}).items() if value is not None}
-        return cls._dispatch(function.__name__, arguments, given)
+        name = function.__name__
+        result = cls._dispatch(name, arguments, given)
+        if result is NotImplemented:
+            return _unsupported(f"torch.{name}", name, arguments, "__torch_function__")
+        return result

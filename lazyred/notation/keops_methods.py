@@ -13,7 +13,7 @@ from lazyred.engine import Engine, placement
 from lazyred.notation.deferred_solve import DeferredSolve
 from lazyred.notation.formula import Formula
 from lazyred.notation.placeholders import Filling, marks_of
-from lazyred.notation.reductions import Axis
+from lazyred.notation.reductions import Axis, one_axis
 from lazyred.notation.solving import Solving
 from lazyred.operands import NO_FRAME, Frame
 from lazyred.operands.marks import AXIS_OF_CATEGORY
@@ -52,7 +52,7 @@ def _maximum_and_shifted_sums(
 
 def _over_i_or_j(name: str) -> Callable[..., Any]:
     def twin(self: KeOpsMethods, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        axis = dim if axis is None else axis
+        axis = one_axis(axis, dim)
         self._axis(axis)
         return getattr(self, name)(axis, **options)
 
@@ -174,7 +174,7 @@ class KeOpsMethods(Solving):
         **options: Any,
     ) -> Any:
         """A reduction by its name in Genred. `other` is its weight, and `opt_arg` its K."""
-        name, axis = reduction_op, dim if axis is None else axis
+        name, axis = reduction_op, one_axis(axis, dim)
         options["call"] = call
         if name not in _REDUCTIONS:
             close = difflib.get_close_matches(str(name), _REDUCTIONS, 1, cutoff=0)[0]

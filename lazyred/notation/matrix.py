@@ -7,11 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from lazyred.arrays import HOST, NUMPY, Array, library_of
+from lazyred.arrays import HOST, NUMPY, Array, as_numpy
 from lazyred.engine import Engine
 from lazyred.notation.reductions import Reductions
 from lazyred.operands import Frame
 from lazyred.operands.blocks import Pick, restricted
+from lazyred.operands.scalars import as_range
 from lazyred_codegen.formula.graph import COLUMN, ROW, Node
 
 _EVERYTHING = slice(None)
@@ -32,14 +33,15 @@ def _pick(key: Any, frame: Frame, axis: int) -> Pick:
     if library.is_distributed:
         raise NotImplementedError("a formula of DTensors has no blocks: index the tensors instead")
     if isinstance(key, slice):
-        span = range(*key.indices(length))
+        span = as_range(key, length)
         if span.step > 0:
             return Pick.of_range(span, axis)
         key = np.arange(span.start, span.stop, span.step)
-    owner = library_of(key)
-    indices = np.asarray(key if owner is None else owner.to_numpy(key))
+    indices = as_numpy(key)
     if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
-        raise IndexError("rows and columns are picked by a slice or a list of integers")
+        raise IndexError(
+            "rows and columns are picked by a slice or a list of integers, such as [0]"
+        )
     if indices.size and not -length <= indices.min() <= indices.max() < length:
         raise IndexError(f"indices {indices.min()} to {indices.max()} exceed a length of {length}")
     indices = indices.astype(np.int64) % max(1, length)
@@ -56,12 +58,12 @@ class Matrix(Reductions):
 
     def dense(self, **options: Any) -> Any:
         """Every value, as an array of the formula's `shape`."""
-        (node,), frame, dtype = self._data()
+        (node,), frame, dtype = self._reducible()
         return self._result(partial(_dense, formula=node, frame=frame), frame, dtype, options)
 
     def diagonal(self, **options: Any) -> Any:
         """The values at i = j, of shape (*batch, min(M, N)), and the width unless that is 1."""
-        (node,), frame, dtype = self._data()
+        (node,), frame, dtype = self._reducible()
         return self._result(partial(_diagonal, formula=node, frame=frame), frame, dtype, options)
 
     def block(self, rows: Any = _EVERYTHING, columns: Any = _EVERYTHING) -> Self:

@@ -11,7 +11,7 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
-from lazyred.arrays import NUMPY, Array, Library, library_of
+from lazyred.arrays import NUMPY, Array, Library, check_dense, library_of
 from lazyred.notation.formula import Formula, Parts, parts_of
 from lazyred.notation.variables import pairs
 from lazyred.operands import NO_FRAME, Frame
@@ -45,7 +45,8 @@ def marks_of(formula: Formula) -> Marks:
 
 def _as_real(array: Array, library: Library) -> Array:
     """Complex numbers are read as KeOps stores them: each real part before its imaginary part."""
-    if not library.describe(array)[0].startswith("complex"):
+    dtype, array = library.describe(array)[0], library.plain(array)
+    if not dtype.startswith("complex"):
         return array
     parts = library.module.stack([array.real, array.imag], -1)
     return parts.reshape(*array.shape[:-1], 2 * math.prod(array.shape[-1:]))
@@ -53,7 +54,9 @@ def _as_real(array: Array, library: Library) -> Array:
 
 def _parts_of_argument(value: Any, held: Placeholder, axis: int, batch_rank: int) -> Parts:
     library = library_of(value)
-    if library is None and axis:
+    if library is None:
+        check_dense(value)
+    if isinstance(value, Formula) or (library is None and axis):
         raise TypeError(
             f"argument {held.position}, {held}, is an array, not {type(value).__name__}"
         )

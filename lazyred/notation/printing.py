@@ -3,27 +3,37 @@
 from typing import Any
 
 from lazyred.notation.calculus import leaves_of
+from lazyred.notation.formula import Formula
 from lazyred.notation.spelling import LATEX, TEXT, spell
 from lazyred.notation.vectors import Vectors
 from lazyred.operands.naming import array_names
+from lazyred_codegen.formula.graph import Node
 
 _MOST_LISTED = 6
+
+
+def summary(formula: Formula, parts: dict[str, Node]) -> str:
+    """`parts` are what to spell, each after its label. They share one set of names."""
+    names = array_names(*parts.values())
+    text = ", ".join(label + spell(node, TEXT, names) for label, node in parts.items())
+    arrays = [f"{name}: {name.width}" for name in names.values()]
+    if len(arrays) > _MOST_LISTED:
+        arrays[_MOST_LISTED:] = ["..."]
+    widths = f", widths={{{', '.join(arrays)}}}" if arrays else ""
+    kind = type(formula).__name__
+    return f"{kind}({text}, shape={formula.shape}, dtype={formula.dtype}{widths})"
 
 
 class Printing(Vectors):
     __slots__ = ()
 
     def __repr__(self) -> str:
-        text = spell(self._node, TEXT)
-        arrays = [f"{name}: {name.width}" for name in array_names(self._node).values()]
-        if len(arrays) > _MOST_LISTED:
-            arrays[_MOST_LISTED:] = ["..."]
-        widths = f", widths={{{', '.join(arrays)}}}" if arrays else ""
-        return f"{type(self).__name__}({text}, shape={self.shape}, dtype={self.dtype}{widths})"
+        return summary(self, {"": self._node})
 
     def _repr_latex_(self) -> str:
-        summary = f"shape {self.shape}" + (f", {self.dtype}" if self.dtype else "")
-        return rf"$\displaystyle {spell(self._node, LATEX)} \qquad \text{{{summary}}}$"
+        text = spell(self._node, LATEX, array_names(self._node))
+        details = f"shape {self.shape}" + (f", {self.dtype}" if self.dtype else "")
+        return rf"$\displaystyle {text} \qquad \text{{{details}}}$"
 
     def to_sympy(self, /, **variables: Any) -> Any:
         """A SymPy expression in real symbols; for a width above 1, a column `Matrix` of them.

@@ -4,8 +4,9 @@ from functools import partial
 from typing import Any
 
 from lazyred.algorithms import quantiles, totals
+from lazyred.arrays import check_dense
 from lazyred.notation.formula import common_frame
-from lazyred.notation.reductions import Axis, Reductions
+from lazyred.notation.reductions import Axis, Reductions, one_axis
 from lazyred.operands import Frame
 
 
@@ -22,6 +23,7 @@ class Quantiles(Reductions):
     def _quantile(
         self, q: Any, axis: Axis, interpolation: str, skip_nan: bool, options: dict[str, Any]
     ) -> Any:
+        check_dense(q)
         quantiles.checked_fractions(q, interpolation)
         self._nonempty_axis(axis, self._frame)
         settings = {"q": q, "interpolation": interpolation, "skip_nan": skip_nan}
@@ -37,7 +39,7 @@ class Quantiles(Reductions):
         **options: Any,
     ) -> Any:
         """As `torch.quantile`. Several `q` give results along a new first axis. NaN propagates."""
-        return self._quantile(q, dim if axis is None else axis, interpolation, False, options)
+        return self._quantile(q, one_axis(axis, dim), interpolation, False, options)
 
     def nanquantile(
         self,
@@ -49,7 +51,7 @@ class Quantiles(Reductions):
         **options: Any,
     ) -> Any:
         """The quantile of the values that are not NaN."""
-        return self._quantile(q, dim if axis is None else axis, interpolation, True, options)
+        return self._quantile(q, one_axis(axis, dim), interpolation, True, options)
 
     def median(self, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
         """The 0.5-quantile: of an even number of values, the mean of the middle two."""
@@ -65,11 +67,12 @@ class Quantiles(Reductions):
         average: bool,
         options: dict[str, Any],
     ) -> Any:
+        check_dense(q)
         fraction = quantiles.checked_fractions(q)
         if fraction.ndim:
             raise ValueError(f"trimming takes one q, not {fraction}")
         weights = [] if weight is None else [self._lift(weight)]
-        (formula, *weight_nodes), _, dtype = self._data(*weights, floating=True)
+        (formula, *weight_nodes), _, dtype = self._reducible(*weights, floating=True)
         by = self if by is None else self._lift(by)
         ranked = self._of(by._node, by._frame, by._dtype)
         frame = common_frame([self, *weights, ranked])
@@ -79,7 +82,7 @@ class Quantiles(Reductions):
             frame=frame,
             axis=self._nonempty_axis(axis, frame),
             q=float(fraction),
-            by=ranked._data(floating=True)[0][0],
+            by=ranked._reducible(floating=True)[0][0],
             weight=weight_nodes[0] if weights else None,
             inclusive=bool(inclusive),
             average=average,
@@ -102,9 +105,7 @@ class Quantiles(Reductions):
         `inclusive` also keeps what equals the quantile, and q=1 keeps all. Without it, constant
         data keeps nothing: the sum is 0. The quantile ignores `weight`, and has no gradient.
         """
-        return self._trimmed(
-            q, dim if axis is None else axis, by, weight, inclusive, False, options
-        )
+        return self._trimmed(q, one_axis(axis, dim), by, weight, inclusive, False, options)
 
     def trimmed_mean(
         self,
@@ -118,4 +119,4 @@ class Quantiles(Reductions):
         **options: Any,
     ) -> Any:
         """`trimmed_sum` over the sum of the kept weights. If none is kept, NaN with gradient 0."""
-        return self._trimmed(q, dim if axis is None else axis, by, weight, inclusive, True, options)
+        return self._trimmed(q, one_axis(axis, dim), by, weight, inclusive, True, options)

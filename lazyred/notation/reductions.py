@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from lazyred.algorithms import selection, softmax, totals
-from lazyred.arrays import HOST, NUMPY, Array, library_of
+from lazyred.arrays import HOST, NUMPY, Array, check_dense, library_of
 from lazyred.engine import Engine
-from lazyred.notation.formula import Formula
 from lazyred.notation.vectors import Vectors, widths_error
 from lazyred.operands import Frame
+from lazyred.operands.scalars import as_float, as_integer
 from lazyred.reduction import Reduction
 from lazyred_codegen.dtypes import computed_as, is_float
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node
 
 Axis: TypeAlias = int | tuple[int, int] | None
 _VALUES, _INDICES, _BOTH = (0,), (1,), (0, 1)
+
+
+def one_axis(axis: Axis, dim: Axis) -> Axis:
+    """`axis` and `dim` name one argument. -1 is the default of some reductions."""
+    if dim is None:
+        return axis
+    if not (axis is None or (type(axis) is int and axis == -1) or np.array_equal(axis, dim)):
+        raise TypeError(
+            f"axis={axis!r} and dim={dim!r} are two names for one argument: give one of them. "
+            "For all pairs, give both axes as one tuple"
+        )
+    return dim
 
 
 def _selected(
@@ -42,6 +55,14 @@ def _first_column(procedure: Callable[..., Array], engine: Engine, **changes: An
     return procedure(engine, **changes)[..., 0]
 
 
+def _factor(vectors: Any) -> Array:
+    check_dense(vectors)
+    library = library_of(vectors)
+    if library is None:
+        raise TypeError(f"@ takes a formula and an array, not a {type(vectors).__name__}")
+    return library.plain(vectors)
+
+
 class Reductions(Vectors):
     """Each takes its axis as `axis` or `dim`: with b batch axes, b is i, b + 1 is j, and the pair
     (b, b + 1) is both. Each also takes the keywords of `lazyred.reduction.Options`, and `call`.
@@ -49,16 +70,14 @@ class Reductions(Vectors):
 
     __slots__ = ()
 
-    def _is_components(self, axis: Axis) -> bool:
-        return not isinstance(axis, tuple | list) and axis in (-1, len(self._frame.batch) + 2)
-
     def _axis(self, axis: Axis, frame: Frame | None = None) -> int:
         frame = frame or self._frame
         i = len(frame.batch)
         given: Any = axis if isinstance(axis, tuple | list) else (axis,)
         try:
-            numbers = sorted(map(operator.index, given))
+            numbers = sorted([as_integer("dim", number) for number in given])
         except TypeError:
+            check_dense(axis)
             numbers = []
         if numbers not in ([i], [i + 1], [i, i + 1]):
             raise ValueError(
@@ -67,7 +86,9 @@ class Reductions(Vectors):
             )
         return PAIR if len(numbers) == 2 else ROW if numbers[0] == i else COLUMN
 
-    def _data(self, *others: Any, floating: bool = False) -> tuple[list[Node], Frame, str | None]:
+    def _reducible(
+        self, *others: Any, floating: bool = False
+    ) -> tuple[list[Node], Frame, str | None]:
         """The nodes to reduce. Constants and indices alone take their library's default dtype."""
         if not others and self._dtype == self._node.dtype and self._dtype in ("float32", "float64"):
             return [self._node], self._frame, self._dtype
@@ -93,7 +114,7 @@ class Reductions(Vectors):
         floating: bool = False,
         **settings: Any,
     ) -> Any:
-        (node,), frame, dtype = self._data(floating=floating)
+        (node,), frame, dtype = self._reducible(floating=floating)
         procedure = partial(algorithm, formula=node, frame=frame, axis=self._axis(axis), **settings)
         return self._result(procedure, frame, dtype, options)
 
@@ -108,13 +129,13 @@ class Reductions(Vectors):
 
     def sum(self, axis: Axis = -1, dim: Axis = None, **options: Any) -> Any:
         """Over i or j, an array. By default, and for -1, the lazy sum of the components."""
-        axis = axis if dim is None else dim
+        axis = one_axis(axis, dim)
         if self._stays_lazy("sum", axis, options):
             return self._fold("sum")
         return self._reduce(totals.fold, axis, options)
 
     def mean(self, axis: Axis = -1, dim: Axis = None, **options: Any) -> Any:
-        axis = axis if dim is None else dim
+        axis = one_axis(axis, dim)
         if self._stays_lazy("mean", axis, options):
             return self._fold("sum") / self.ndim
         return self._reduce(totals.mean, axis, options, floating=True)
@@ -123,21 +144,21 @@ class Reductions(Vectors):
         self, axis: Axis = None, dim: Axis = None, *, correction: float = 1, **options: Any
     ) -> Any:
         """The sum of squared deviations, over the number of terms less `correction`."""
-        axis = axis if dim is None else dim
+        axis, correction = one_axis(axis, dim), as_float("correction", correction)
         if self._stays_lazy("var", axis, options):
             return (self - self.mean()).sqnorm2() / max(0, self.ndim - correction)
-        return self._reduce(totals.var, axis, options, floating=True, correction=float(correction))
+        return self._reduce(totals.var, axis, options, floating=True, correction=correction)
 
     def std(
         self, axis: Axis = None, dim: Axis = None, *, correction: float = 1, **options: Any
     ) -> Any:
-        axis = axis if dim is None else dim
+        axis, correction = one_axis(axis, dim), as_float("correction", correction)
         if self._stays_lazy("std", axis, options):
             return self.var(-1, correction=correction).sqrt()
-        return self._reduce(totals.std, axis, options, floating=True, correction=float(correction))
+        return self._reduce(totals.std, axis, options, floating=True, correction=correction)
 
     def prod(self, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        axis = axis if dim is None else dim
+        axis = one_axis(axis, dim)
         if not self._stays_lazy("prod", axis, options):
             return self._reduce(totals.prod, axis, options)
         product = self._fold("sum") if self.ndim == 1 else self
@@ -151,24 +172,25 @@ class Reductions(Vectors):
         self, algorithm: Callable[..., Any], op: str, axis: Axis, options: dict[str, Any]
     ) -> Any:
         if self._stays_lazy("any or all", axis, options):
-            return self._with(self._mask())._fold(op) > 0
-        procedure = partial(algorithm, mask=self._mask(), frame=self._frame, axis=self._axis(axis))
+            return self._with(self._as_mask())._fold(op) > 0
+        procedure = partial(
+            algorithm, mask=self._as_mask(), frame=self._frame, axis=self._axis(axis)
+        )
         return self._result(procedure, self._frame, "bool", options)
 
     def any(self, axis: Axis = -1, dim: Axis = None, **options: Any) -> Any:
         """Whether some value is not 0."""
-        return self._quantify(totals.any_, "max", axis if dim is None else dim, options)
+        return self._quantify(totals.any_, "max", one_axis(axis, dim), options)
 
     def all(self, axis: Axis = -1, dim: Axis = None, **options: Any) -> Any:
         """Whether no value is 0."""
-        return self._quantify(totals.all_, "min", axis if dim is None else dim, options)
+        return self._quantify(totals.all_, "min", one_axis(axis, dim), options)
 
     # Products with arrays.
 
     def __matmul__(self, vectors: Array, **options: Any) -> Any:
         """The product with an array of shape (N,) or (..., N, C)."""
-        if isinstance(vectors, Formula) or library_of(vectors) is None:
-            raise TypeError(f"@ takes a formula and an array, not a {type(vectors).__name__}")
+        vectors = _factor(vectors)
         shape, nj = tuple(vectors.shape), self._frame.nj
         length = shape[-2] if len(shape) > 1 else shape[0] if shape else None
         if self.ndim != 1 or length is None or nj not in (None, length):
@@ -181,7 +203,7 @@ class Reductions(Vectors):
         return terms._sum_over_j(len(shape) == 1, options)
 
     def _sum_over_j(self, flattened: bool, options: dict[str, Any]) -> Any:
-        (node,), frame, dtype = self._data()
+        (node,), frame, dtype = self._reducible()
         procedure: Callable[[Engine], Any] = partial(
             totals.fold, formula=node, frame=frame, axis=COLUMN
         )
@@ -190,7 +212,14 @@ class Reductions(Vectors):
         )
 
     def __rmatmul__(self, vectors: Array) -> Any:
-        if library_of(vectors) is None or vectors.ndim < 2:
+        vectors = _factor(vectors)
+        if not vectors.ndim or self.ndim != 1 or self.ni not in (None, vectors.shape[-1]):
+            raise ValueError(
+                f"cannot multiply an array of shape {tuple(vectors.shape)} by a formula of shape "
+                f"{self.shape}: the formula must have width 1, and the array the shape (M,) or "
+                "(..., C, M)"
+            )
+        if vectors.ndim == 1:
             return self.T @ vectors
         return (self.T @ vectors.swapaxes(-1, -2)).swapaxes(-1, -2)
 
@@ -199,7 +228,9 @@ class Reductions(Vectors):
         library, device = self._frame.library, self._frame.device
         if library is None or library is NUMPY or library_of(vectors) is not NUMPY:
             return self @ vectors
-        moved = library.on_device(vectors.copy(), HOST if device is None else device)
+        # A copy, since torch takes no negative strides, foreign byte order or read-only memory.
+        native = np.array(_factor(vectors), vectors.dtype.newbyteorder("="), order="C")
+        moved = library.on_device(native, HOST if device is None else device)
         return library.to_numpy(self @ moved)
 
     def rmatvec(self, vectors: Array) -> Any:
@@ -210,7 +241,7 @@ class Reductions(Vectors):
     def _exponential(
         self, algorithm: Callable[..., Any], weight: Any, axis: Axis, options: dict[str, Any]
     ) -> Any:
-        (exponent, *rest), frame, dtype = self._data(
+        (exponent, *rest), frame, dtype = self._reducible(
             *[weight] * (weight is not None), floating=True
         )
         formulas = {"exponent": exponent, "weight": rest[0] if rest else None}
@@ -221,7 +252,7 @@ class Reductions(Vectors):
         self, axis: Axis = None, dim: Axis = None, weight: Any = None, **options: Any
     ) -> Any:
         """log(sum(weight * exp(F))), without overflow. Terms of -inf are ignored."""
-        return self._exponential(softmax.logsumexp, weight, dim if axis is None else axis, options)
+        return self._exponential(softmax.logsumexp, weight, one_axis(axis, dim), options)
 
     def sumsoftmaxweight(
         self, weight: Any, axis: Axis = None, dim: Axis = None, **options: Any
@@ -229,9 +260,7 @@ class Reductions(Vectors):
         """sum(weight * exp(F)) / sum(exp(F)), as in attention."""
         if weight is None:
             raise widths_error("sumsoftmaxweight", "a weight", self)
-        return self._exponential(
-            softmax.softmax_average, weight, dim if axis is None else axis, options
-        )
+        return self._exponential(softmax.softmax_average, weight, one_axis(axis, dim), options)
 
     # Extrema. NaN wins, and of equal values the lowest index.
 
@@ -258,46 +287,46 @@ class Reductions(Vectors):
         return self._select(op, 1, wanted, axis, options)
 
     def min(self, axis: Axis = -1, dim: Axis = None, **options: Any) -> Any:
-        return self._extremum("min", _VALUES, axis if dim is None else dim, options)
+        return self._extremum("min", _VALUES, one_axis(axis, dim), options)
 
     def max(self, axis: Axis = -1, dim: Axis = None, **options: Any) -> Any:
-        return self._extremum("max", _VALUES, axis if dim is None else dim, options)
+        return self._extremum("max", _VALUES, one_axis(axis, dim), options)
 
     def argmin(self, axis: Axis = -1, dim: Axis = None, **options: Any) -> Any:
-        return self._extremum("min", _INDICES, axis if dim is None else dim, options)
+        return self._extremum("min", _INDICES, one_axis(axis, dim), options)
 
     def argmax(self, axis: Axis = -1, dim: Axis = None, **options: Any) -> Any:
-        return self._extremum("max", _INDICES, axis if dim is None else dim, options)
+        return self._extremum("max", _INDICES, one_axis(axis, dim), options)
 
     def min_argmin(self, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._select("min", 1, _BOTH, dim if axis is None else axis, options)
+        return self._select("min", 1, _BOTH, one_axis(axis, dim), options)
 
     def max_argmax(self, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._select("max", 1, _BOTH, dim if axis is None else axis, options)
+        return self._select("max", 1, _BOTH, one_axis(axis, dim), options)
 
     # Rankings: best first, NaN last, and equal values by index.
 
     def _rank(
         self, method: str, K: Any, wanted: tuple[int, ...], axis: Axis, options: dict[str, Any]
     ) -> Any:
-        if isinstance(K, bool) or not hasattr(K, "__index__"):
+        if isinstance(K, bool):
             raise TypeError(f"K must be an integer, not {K!r}")
-        return self._select(method, operator.index(K), wanted, axis, options)
+        return self._select(method, as_integer("K", K), wanted, axis, options)
 
     def Kmin(self, K: int, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._rank("Kmin", K, _VALUES, dim if axis is None else axis, options)
+        return self._rank("Kmin", K, _VALUES, one_axis(axis, dim), options)
 
     def argKmin(self, K: int, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._rank("Kmin", K, _INDICES, dim if axis is None else axis, options)
+        return self._rank("Kmin", K, _INDICES, one_axis(axis, dim), options)
 
     def Kmin_argKmin(self, K: int, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._rank("Kmin", K, _BOTH, dim if axis is None else axis, options)
+        return self._rank("Kmin", K, _BOTH, one_axis(axis, dim), options)
 
     def Kmax(self, K: int, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._rank("Kmax", K, _VALUES, dim if axis is None else axis, options)
+        return self._rank("Kmax", K, _VALUES, one_axis(axis, dim), options)
 
     def argKmax(self, K: int, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._rank("Kmax", K, _INDICES, dim if axis is None else axis, options)
+        return self._rank("Kmax", K, _INDICES, one_axis(axis, dim), options)
 
     def Kmax_argKmax(self, K: int, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._rank("Kmax", K, _BOTH, dim if axis is None else axis, options)
+        return self._rank("Kmax", K, _BOTH, one_axis(axis, dim), options)

@@ -6,15 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from lazyred.arrays import Array, library_of
+from lazyred.arrays import NUMPY, Array, check_dense, library_of
 from lazyred.notation.calculus import leaves_of
 from lazyred.notation.formula import Formula, common_frame
 from lazyred.notation.reductions import Reductions
-from lazyred.operands import array_leaf
+from lazyred.operands import Borrowed, array_leaf
+from lazyred.operands.scalars import as_float, as_integer
 from lazyred.solvers import Stopping
 from lazyred.solvers.formulas import solve_formula
+from lazyred_codegen.dtypes import is_float
 from lazyred_codegen.formula import graph
-from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node
+from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Input, Node
 
 
 def _variable(formula: Any, name: str) -> Node:
@@ -35,11 +37,14 @@ class Solving(Reductions):
             array = leaf.detail.source.value
             array = array[..., 0, :] if leaf.detail.roles[0] else array[..., 0, :, :]
             return array, b, ROW if leaf.axes == COLUMN else COLUMN
-        if library_of(b) is None or not b.ndim:
+        check_dense(b)
+        library = library_of(b)
+        if library is None or not b.ndim:
             raise TypeError(
                 "solve takes for b an array of shape (M,) or (..., M, C), or a variable made by "
                 f"Vi or Vj; not {b!r:.80}"
             )
+        b = library.plain(b)
         return b, self._lift(b[:, None, None] if b.ndim == 1 else b[..., None, :]), COLUMN
 
     def solve(
@@ -65,7 +70,8 @@ class Solving(Reductions):
         `rtol` times b's. If `maxiter` steps do not get there, a `ConvergenceWarning` says how far
         they got. A `preconditioner` is "jacobi", or a function that approximates this solve.
         """
-        stopping = Stopping(float(eps), float(rtol), maxiter)
+        maxiter = None if maxiter is None else as_integer("maxiter", maxiter)
+        stopping = Stopping(as_float("eps", eps), as_float("rtol", rtol), maxiter)
         is_jacobi = isinstance(preconditioner, str) and preconditioner == "jacobi"
         if not (preconditioner is None or is_jacobi or callable(preconditioner)):
             raise ValueError(
@@ -79,7 +85,7 @@ class Solving(Reductions):
         if self.ndim != width and (self.ndim != 1 or var is not None):
             raise ValueError(f"cannot solve {shapes}: their widths are {self.ndim} and {width}")
         frame = common_frame([self, variable]).resized(ROW, length).resized(COLUMN, length)
-        (node, _), _, dtype = self._data(variable, floating=True)
+        (node, _), _, dtype = self._reducible(variable, floating=True)
 
         # The unknown is a leaf of the solution's dtype. Its array is replaced at each step.
         template = variable._node.detail.source.value
@@ -90,6 +96,8 @@ class Solving(Reductions):
             raise ValueError('with var=, "jacobi" has no diagonal to read: pass a function')
         else:
             matrix, (terms, unknown) = None, _with_unknown(node, _variable(var, "solve's var"))
+            if not unknown.axes and length != 1:
+                raise ValueError(f"cannot solve {shapes}: var must be a Vi or a Vj, not a Pm")
             if unknown.width != width:
                 raise ValueError(f"cannot solve {shapes}: var has width {unknown.width}")
         procedure = partial(
@@ -99,7 +107,7 @@ class Solving(Reductions):
             matrix=matrix,
             frame=frame,
             axis=axis,
-            b=array,
+            b=Borrowed(array, frame.library or NUMPY),
             alpha=alpha,
             stopping=stopping,
             preconditioner=preconditioner,
@@ -111,7 +119,14 @@ def _with_unknown(formula: Node, variable: Node) -> tuple[Node, Node]:
     """The formula with the variable stored in the formula's own dtype, and that new leaf."""
     unknown = array_leaf(variable.detail.source.value, formula.dtype, variable.detail.roles)
 
+    def is_narrowed(node: Node) -> bool:
+        read = node.args[0].detail if node.op == "cast" else None
+        return isinstance(read, Input) and read.source is unknown.detail.source
+
     def replaced(node: Node) -> Node:
+        if node.op == "cast" and is_narrowed(node.args[0]):
+            # The dtype that `var` happens to have must not round the unknown on its way.
+            return node.args[0].args[0].to(node.dtype)
         if node.op != "array" or node.detail.source is not variable.detail.source:
             return node
         read = unknown.detail._replace(roles=node.detail.roles)
@@ -120,4 +135,6 @@ def _with_unknown(formula: Node, variable: Node) -> tuple[Node, Node]:
     (terms,) = graph.transform([formula], replaced)
     if terms is formula:
         raise ValueError("solve's var is not a variable of this formula")
+    if any(is_narrowed(node) and not is_float(node.dtype) for node in graph.walk([terms])):
+        raise TypeError("solve's var takes part in integer arithmetic: give it a float array")
     return terms, unknown

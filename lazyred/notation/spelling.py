@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from lazyred.operands.naming import Name, array_names
-from lazyred_codegen.formula.graph import ROW, Node, literal_value, walk
+from lazyred.operands.naming import Name
+from lazyred_codegen.formula.graph import ROW, Input, Node, literal_value, walk
 
 _LOOSEST, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(6)
 _MOST_ARGUMENTS = 8
@@ -129,8 +129,7 @@ def _shortened(op: str, parts: list[_Phrase], style: Style) -> _Phrase:
     return phrase
 
 
-def spell(root: Node, style: Style) -> str:
-    names = array_names(root)
+def spell(root: Node, style: Style, names: Mapping[Input, Name]) -> str:
     phrases: dict[Node, _Phrase] = {}
     powers: dict[Node, tuple[Node, int]] = {}
 

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 import numbers
-import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
 
+from lazyred.arrays import check_dense
 from lazyred.notation.formula import Formula
 from lazyred.notation.vectors import Vectors, widths_error
+from lazyred.operands.scalars import as_float, as_integer, unboxed
 from lazyred_codegen.formula import recurrences, tensors
 
 
 def _integers(values: Any, what: str) -> tuple[int, ...]:
+    check_dense(values)
     try:
-        return tuple(map(operator.index, values))
+        return tuple(as_integer(what, value) for value in values)
     except TypeError:
         raise TypeError(f"{what} must be a sequence of integers, not {values!r:.80}") from None
 
@@ -96,15 +98,13 @@ class Tensors(Vectors):
         K knots give K - k - 1 of them. Intervals hold only their left end: at the last knot,
         all are 0.
         """
-        x = self._lift(x)
-        if not isinstance(k, numbers.Integral):
-            raise TypeError(f"bspline needs an integer degree, not {k!r:.80}")
+        x, k = self._lift(x), as_integer("bspline's degree", k)
         if k < 0:
             raise ValueError(f"bspline needs a degree k >= 0, not {k}")
         if x.ndim != 1 or self.ndim < k + 2:
             rule = f"at least {k + 2} knots and a point of width 1"
             raise widths_error(f"bspline of degree {k}", rule, self, x)
-        splines = partial(recurrences.bspline, degree=int(k))
+        splines = partial(recurrences.bspline, degree=k)
         return self._apply(splines, self, x, floating=True, equal_widths=False)
 
     def softdtw_sqdist(self, other: Any, gamma: Any) -> Self:
@@ -112,7 +112,8 @@ class Tensors(Vectors):
 
         `gamma` is a positive number or scalar formula. Towards 0, this tends to plain DTW.
         """
-        if isinstance(gamma, numbers.Real) and not 0 < float(gamma) < math.inf:
+        gamma = unboxed(gamma)
+        if isinstance(gamma, numbers.Real) and not 0 < as_float("gamma", gamma) < math.inf:
             raise ValueError(f"softdtw_sqdist needs a finite gamma > 0, not {gamma}")
         gamma = self._lift(gamma)
         if gamma.ndim != 1:

@@ -41,6 +41,7 @@ MEANINGS: dict[str, Callable[..., Expression]] = {
     "copysign": lambda a, b: _choice(b < 0, -sympy.Abs(a), sympy.Abs(a)),
     "fmod": lambda a, b: a - b * _trunc(a / b),
     "remainder": sympy.Mod,
+    "quotient": lambda a, b: sympy.floor(a / b),
     "rsqrt": lambda x: 1 / sympy.sqrt(x),
     "expm1": expm1,
     "log1p": log1p,

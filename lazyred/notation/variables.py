@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from lazyred.arrays import HOST, Array, Library
-from lazyred.operands import Frame, array_leaf
-from lazyred_codegen.dtypes import ITEM_BYTES
-from lazyred_codegen.formula.graph import COLUMN, ROW, Node
+from lazyred.operands import Borrowed, Frame
+from lazyred_codegen.dtypes import ITEM_BYTES, computed_as
+from lazyred_codegen.formula import graph
+from lazyred_codegen.formula.graph import COLUMN, ROW, Input, Node
+
+COMPLEX_DTYPES: dict[str | None, str] = {"float32": "complex64", "float64": "complex128"}
+"""By the dtype of their parts."""
 
 
 class ComplexOperandError(TypeError):
@@ -16,15 +20,19 @@ class ComplexOperandError(TypeError):
         return f"{operation} is not defined for complex values: apply it to .real, .imag or abs()"
 
 
+def unsupported_dtype(array: Array, dtype: str) -> TypeError:
+    return TypeError(
+        f"an array of shape {tuple(array.shape)} has dtype {dtype}, which is not supported: "
+        f"convert it to one of {', '.join([*ITEM_BYTES, *COMPLEX_DTYPES.values()])}"
+    )
+
+
 def _checked(array: Array, library: Library) -> tuple[str, int]:
     dtype, device = library.describe(array)
     if dtype not in ITEM_BYTES:
-        if dtype in ("complex64", "complex128"):
+        if dtype in COMPLEX_DTYPES.values():
             raise ComplexOperandError
-        raise TypeError(
-            f"an array of shape {tuple(array.shape)} has dtype {dtype}, which is not supported: "
-            f"convert it to one of {', '.join(ITEM_BYTES)}, complex64, complex128"
-        )
+        raise unsupported_dtype(array, dtype)
     return dtype, device
 
 
@@ -68,7 +76,8 @@ def _framed(
     if not width:
         raise ValueError(f"an array of shape {tuple(array.shape)} holds vectors of width 0")
     frame = Frame(tuple(batch), a if roles[0] else None, b if roles[1] else None, library, device)
-    return array_leaf(array, dtype, roles, roams=device is None), frame
+    read = Input(Borrowed(array, library, device is None), dtype, roles)
+    return graph.array(read, width, computed_as(dtype)), frame
 
 
 def points(array: Array, axis: int | None, library: Library) -> tuple[Node, Frame, str | None]:

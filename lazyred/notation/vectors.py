@@ -7,9 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
+from lazyred.arrays import check_dense
 from lazyred.notation.elementwise import Elementwise
 from lazyred.notation.formula import Formula
 from lazyred.notation.variables import ComplexOperandError
+from lazyred.operands.scalars import as_float, as_integer, as_range, unboxed
 from lazyred_codegen.formula import functions, structure
 from lazyred_codegen.formula.graph import Node
 
@@ -36,8 +38,15 @@ class Vectors(Elementwise):
     def _arg_fold(self, op: str) -> Self:
         return self._apply(lambda x: functions.arg_extreme(op, x).to(x.dtype), self)
 
+    def _is_components(self, axis: Any) -> bool:
+        if type(axis) is not int:
+            check_dense(axis)
+            if isinstance(axis, tuple | list) or getattr(axis, "ndim", 0) > 0:
+                return False
+        return axis in (-1, len(self._frame.batch) + 2)
+
     def _require_components(self, name: str, axis: int) -> None:
-        if axis not in (-1, self.nbatchdims + 2):
+        if not self._is_components(axis):
             raise ValueError(
                 f"{name} acts on the last axis of shape {self.shape}, not on axis {axis}"
             )
@@ -46,13 +55,14 @@ class Vectors(Elementwise):
 
     def elem(self, k: int) -> Self:
         """The k-th component. Negative numbers count from the end."""
-        if not -self.ndim <= operator.index(k) < self.ndim:
+        k = as_integer("a component's number", k)
+        if not -self.ndim <= k < self.ndim:
             raise IndexError(f"there is no component {k} in a formula of width {self.ndim}")
         return self.extract(k % self.ndim, 1)
 
     def extract(self, start: int, length: int) -> Self:
         """The components from `start` on."""
-        start, length = operator.index(start), operator.index(length)
+        start, length = as_integer("start", start), as_integer("length", length)
         if start < 0 or length < 1 or start + length > self.ndim:
             raise IndexError(
                 f"a formula of width {self.ndim} has no components {start}:{start + length}"
@@ -62,10 +72,10 @@ class Vectors(Elementwise):
     def _components(self, key: Any) -> Self:
         if not isinstance(key, slice):
             return self.elem(key)
-        start, stop, step = key.indices(self.ndim)
-        if step != 1:
-            raise IndexError(f"components are sliced with a step of 1, not {step}")
-        return self.extract(start, stop - start)
+        span = as_range(key, self.ndim)
+        if span.step != 1:
+            raise IndexError(f"components are sliced with a step of 1, not {span.step}")
+        return self.extract(span.start, span.stop - span.start)
 
     def concat(self, other: Any) -> Self:
         """This formula's components, followed by those of `other`."""
@@ -87,9 +97,10 @@ class Vectors(Elementwise):
 
     def one_hot(self, width: int) -> Self:
         """A vector that is 1 at the nearest integer to this scalar, and 0 elsewhere."""
-        if self.ndim != 1 or operator.index(width) < 1:
+        width = as_integer("width", width)
+        if self.ndim != 1 or width < 1:
             raise widths_error(f"one_hot({width})", "a scalar formula and a positive width", self)
-        return self._apply(partial(functions.one_hot, width=operator.index(width)), self)
+        return self._apply(partial(functions.one_hot, width=width), self)
 
     # Products and norms.
 
@@ -100,7 +111,9 @@ class Vectors(Elementwise):
         except ComplexOperandError:
             product: Self = self._as_complex() | other
             return product
-        if self._node.dtype == "bool" and (lifted._node.dtype == "bool" or isinstance(other, bool)):
+        if self._node.dtype == "bool" and (
+            lifted._node.dtype == "bool" or isinstance(unboxed(other), bool)
+        ):
             return self._logical("|", operator.or_, self, other)
         if self.ndim != lifted.ndim:
             raise widths_error("the dot product |", "equal widths", self, lifted)
@@ -118,9 +131,10 @@ class Vectors(Elementwise):
     def norm(self, dim: int = -1, p: float = 2) -> Self:
         """The p-norm of each vector, for p from 0 to infinity."""
         self._require_components("norm", dim)
+        p = as_float("p", p)
         if not p >= 0:
             raise ValueError(f"a norm needs p >= 0, not {p}")
-        return self._apply(partial(functions.norm, p=float(p)), self, floating=True)
+        return self._apply(partial(functions.norm, p=p), self, floating=True)
 
     def normalize(self) -> Self:
         """Unit vectors. The zero vector stays zero."""

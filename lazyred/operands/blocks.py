@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from lazyred.arrays import Array
-from lazyred.operands.leaves import Operand, array_leaf, number_leaf
+from lazyred.operands.leaves import array_leaf, number_leaf
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.graph import Node
 
@@ -35,9 +35,12 @@ def restricted(formula: Node, picks: Mapping[int, Pick]) -> Node:
             return picks[node.detail].original_index
         if node.op != "array" or not picks.keys() & node.detail.roles:
             return node
-        array, (first, second) = node.detail.source.value, node.detail.roles
+        source, (first, second) = node.detail.source, node.detail.roles
+        array = source.value
         array = array[..., picks[first].key, :, :] if first in picks else array
         array = array[..., picks[second].key, :] if second in picks else array
-        return graph.array(node.detail._replace(source=Operand(array)), node.width, node.dtype)
+        return graph.array(
+            node.detail._replace(source=source.holding(array)), node.width, node.dtype
+        )
 
     return graph.transform([formula], restrict)[0]

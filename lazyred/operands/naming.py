@@ -17,11 +17,11 @@ class Name(NamedTuple):
         return f"{self.stem}_{self.indices}" if self.indices else self.stem
 
 
-def array_names(root: Node) -> dict[Input, Name]:
+def array_names(*roots: Node) -> dict[Input, Name]:
     """x_i, x2_i, ..., y_j, m_ij and p, numbered in the order in which they are written."""
     names: dict[Input, Name] = {}
     counts: Counter[int] = Counter()
-    for node in walk([root]):
+    for node in walk(roots):
         if node.op == "array" and node.detail not in names:
             counts[node.axes] += 1
             (letter, indices), number = _LETTERS[node.axes], counts[node.axes]

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from lazyred.algorithms import totals
-from lazyred.arrays import Array
+from lazyred.arrays import Array, plain_array
 from lazyred.engine import Engine
 from lazyred.operands import Frame, Operand
 from lazyred.solvers.convergence import Stopping
-from lazyred.solvers.symmetric import solve
+from lazyred.solvers.symmetric import as_shift, solve
 from lazyred_codegen.formula.graph import ROW, Node, elementwise
 from lazyred_codegen.formula.listing import from_listing, to_listing
 
@@ -20,7 +20,7 @@ def solve_formula(
     matrix: Node | None,
     frame: Frame,
     axis: int,
-    b: Array,
+    b: Array | Operand,
     alpha: Any,
     stopping: Stopping,
     preconditioner: Callable[[Array], Array] | str | None,
@@ -29,6 +29,8 @@ def solve_formula(
 
     If the terms are the unknown times a formula, that is `matrix`. A `b` of shape (M,) is a column.
     """
+    # Pickles of earlier releases hold the array itself.
+    b = b.value if isinstance(b, Operand) else engine.library.plain(b)
     library, is_flat = engine.library, b.ndim == 1
     listing, sources = to_listing([terms])
     slot = sources.index(unknown.detail.source)
@@ -39,16 +41,17 @@ def solve_formula(
         table[slot] = Operand(vectors[..., None, :] if is_first else vectors[..., None, :, :])
         return totals.fold(engine, from_listing(listing, table)[0], frame, axis)
 
+    precondition = preconditioner if callable(preconditioner) else None
+    if is_flat:
+        b, precondition = b[:, None], precondition and _on_column(precondition)
+    b = library.cast(b, unknown.dtype)
+    b = library.module.broadcast_to(b, (*frame.batch, *b.shape[-2:]))
+    alpha = as_shift(alpha, b[..., 0] if is_flat else b, library)
+    alpha = alpha[..., None] if is_flat and getattr(alpha, "ndim", 0) else alpha
     diagonal = None
     if isinstance(preconditioner, str) and matrix is not None:
         indices = library.arange(frame.length(ROW), engine.placement.home)
         diagonal = engine.listed(elementwise("detach", matrix), frame, indices, indices)
-    precondition = preconditioner if callable(preconditioner) else None
-    if is_flat:
-        b, alpha = b[:, None], alpha[..., None] if getattr(alpha, "ndim", 0) else alpha
-        precondition = precondition and _on_column(precondition)
-    b = library.cast(library.plain(b), unknown.dtype)
-    b = library.module.broadcast_to(b, (*frame.batch, *b.shape[-2:]))
     values = [None if n == slot else source.value for n, source in enumerate(sources)]
     if engine.launches:
         solution = solve(
@@ -67,4 +70,8 @@ def solve_formula(
 
 
 def _on_column(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    return lambda column: function(column[..., 0])[..., None]
+    def on_column(column: Array) -> Array:
+        result = function(column[..., 0])
+        return plain_array("a preconditioner's result", result)[0][..., None]
+
+    return on_column

@@ -6,29 +6,33 @@ from typing import Any
 
 import numpy as np
 
-from lazyred.arrays import NUMPY, Array, Library, library_of
+from lazyred.arrays import Array, Library, broadcasts_to, check_dense, library_of, plain_array
+from lazyred.operands.scalars import as_float, unboxed
 from lazyred.solvers.convergence import Stopping
 from lazyred.solvers.system import System
 
 
-def _shift(alpha: Any, b: Array, library: Library) -> Any:
+def as_shift(alpha: Any, b: Array, library: Library) -> Any:
     """`alpha` as a number, or as an array that goes with `b`."""
-    owner = library_of(alpha)
-    if isinstance(alpha, numbers.Real) or (owner is NUMPY and not alpha.ndim):
-        return float(alpha)
-    if owner is not library:
+    check_dense(alpha)
+    alpha = unboxed(alpha)
+    if isinstance(alpha, numbers.Real):
+        return as_float("alpha", alpha)
+    if library_of(alpha) is not library:
         raise TypeError(
             f"alpha must be a number or an array of {library.name}, not {type(alpha).__name__}"
         )
-    sizes = zip(reversed(alpha.shape), reversed(b.shape), strict=False)
-    if alpha.ndim > b.ndim or any(size not in (1, full) for size, full in sizes):
+    stored, its_device = library.describe(alpha)
+    if stored.startswith("complex"):
+        raise TypeError(f"alpha must be real, not {stored}")
+    if not broadcasts_to(alpha, b.shape):
         raise ValueError(
             f"alpha of shape {tuple(alpha.shape)} does not broadcast to b's, {tuple(b.shape)}"
         )
     dtype, device = library.describe(b)
-    if library.describe(alpha)[1] != device:
+    if its_device != device:
         alpha = library.on_device(alpha, device)
-    return library.cast(alpha, dtype)
+    return library.cast(library.plain(alpha), dtype)
 
 
 def solve(
@@ -49,20 +53,19 @@ def solve(
     by itself. Unless they are `coupled`, the columns are separate systems. A's `diagonal`, which
     broadcasts to `b`, gives Jacobi's preconditioner.
     """
-    library = library_of(b)
-    if library is None:
-        raise TypeError(f"b must be an array of NumPy, torch or CuPy, not {type(b).__name__}")
+    b, library = plain_array("b", b)
     if b.ndim < 2:
         raise ValueError(f"b must have the shape (..., M, C), not {tuple(b.shape)}")
-    dtype, alpha = library.describe(b)[0], _shift(alpha, b, library)
+    dtype, alpha = library.describe(b)[0], as_shift(alpha, b, library)
 
     def checked(name: str, result: Array, vectors: Array) -> Array:
+        check_dense(result)
         if library_of(result) is not library or result.shape != vectors.shape:
             raise ValueError(
                 f"{name} must return an array of {library.name} of shape {tuple(vectors.shape)}, "
                 f"not a {type(result).__name__} of shape {tuple(getattr(result, 'shape', ()))}"
             )
-        return library.cast(result, dtype)
+        return library.cast(library.plain(result), dtype)
 
     def multiply(vectors: Array, alpha: Any, _: Array | None, *operands: Any) -> Array:
         return checked("the linear map", product(vectors, *operands), vectors) + alpha * vectors

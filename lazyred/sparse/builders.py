@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyred.arrays import Array, library_of
-from lazyred.sparse.ranges import as_numpy, integers
+from lazyred.arrays import Array, as_numpy, library_of
+from lazyred.sparse.ranges import integers
 
 
 def _like(example: Any, *arrays: Array) -> tuple[Array, ...]:

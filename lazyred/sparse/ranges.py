@@ -7,15 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lazyred.arrays import Array, library_of
+from lazyred.arrays import Array, as_numpy
 from lazyred.sparse.pattern import Pattern
 
 _NAMES = ("ranges_i", "slices_i", "redranges_j", "ranges_j", "slices_j", "redranges_i")
-
-
-def as_numpy(array: Any) -> Array:
-    library = library_of(array)
-    return np.asarray(array if library is None else library.to_numpy(array))
 
 
 def integers(name: str, array: Any, is_intervals: bool) -> Array:
@@ -27,7 +22,7 @@ def integers(name: str, array: Any, is_intervals: bool) -> Array:
     if numbers.shape[1:] != ((2,) if is_intervals else ()) or not numbers.ndim:
         shape = "(n, 2)" if is_intervals else "(n,)"
         raise ValueError(f"{name} must have the shape {shape}, not {numbers.shape}")
-    return numbers.astype(np.int64, copy=False)
+    return numbers.astype(np.int64, copy=False).view()
 
 
 def _check_intervals(name: str, intervals: Array) -> None:
@@ -106,6 +101,10 @@ class Ranges:
         """For reducing over the columns."""
         direction, mirror = self._of_rows, self._of_columns.pattern
         if direction.pattern is None:
+            if mirror is None:
+                # A gradient reads the other direction later, when the user's arrays may be reused.
+                for each in (direction, self._of_columns):
+                    each.arrays = [array.copy() for array in each.arrays]
             pattern = _pattern(direction.names, *direction.arrays)
             if mirror is not None and mirror.fingerprint(transposed=True) != pattern.fingerprint():
                 raise ValueError(

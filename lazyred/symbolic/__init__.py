@@ -4,6 +4,8 @@ from typing import Any
 
 from lazyred.tensor import LazyTensor
 
+__all__ = ["from_sympy"]
+
 
 def from_sympy(expression: Any, /, **operands: Any) -> LazyTensor:
     """The formula of a SymPy expression, with each symbol bound by its name.

@@ -49,14 +49,36 @@ def clamp(x: Node, low: Node | None, high: Node | None) -> Node:
     return clamped if low is None else where(x < low, low, clamped)
 
 
-def mod(x: Node, period: Node) -> Node:
-    """The remainder with the sign of `period`, as Python's %. An integer modulo 0 is 0."""
+def _of_magnitudes(op: str, x: Node, divisor: Node) -> Node:
+    """Unsigned, and never by 0, since x86 traps on that and on the least integer over -1."""
+    return call(op, call("abs", x), where(divisor.equals(0), 1, call("abs", divisor)))
+
+
+def _truncated_rest(x: Node, period: Node) -> tuple[Node, Node]:
+    """The remainder with the sign of `x`, and whether `period` has the other sign."""
     if is_float(x.dtype):
         rest = call("fmod", x, period)
     else:
-        size = call("remainder", call("abs", x), where(period.equals(0), 1, call("abs", period)))
+        size = _of_magnitudes("remainder", x, period)
         rest = where(x < 0, -size, size)
-    return where((rest < 0) & (period > 0) | (rest > 0) & (period < 0), rest + period, rest)
+    return rest, (rest < 0) & (period > 0) | (rest > 0) & (period < 0)
+
+
+def mod(x: Node, period: Node) -> Node:
+    """The remainder with the sign of `period`, as Python's %. An integer modulo 0 is 0."""
+    rest, is_opposed = _truncated_rest(x, period)
+    return where(is_opposed, rest + period, rest)
+
+
+def floor_divide(x: Node, divisor: Node) -> Node:
+    """Python's //, which goes with `mod`. An integer over 0 is 0."""
+    rest, is_opposed = _truncated_rest(x, divisor)
+    if is_float(x.dtype):
+        # Not floor(x / divisor), which rounds first: 1 // 0.1 is 9.
+        whole = call("exact_divide", where(divisor.equals(0), x, x - rest), divisor)
+        return call("round", where(is_opposed, whole - 1, whole))
+    size = where(divisor.equals(0), 0, _of_magnitudes("quotient", x, divisor))
+    return where(call("xor", x < 0, divisor < 0), -size, size) - is_opposed.to(x.dtype)
 
 
 def round_to(x: Node, scale: Node) -> Node:

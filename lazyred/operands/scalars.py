@@ -1,0 +1,53 @@
+"""Numbers as users give them: Python's, NumPy's, or arrays with no axes."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from lazyred.arrays import check_dense
+
+_BOXES = (np.generic, np.ndarray)
+
+
+def unboxed(value: Any) -> Any:
+    """The Python number in a NumPy scalar or 0-d array. A tensor stays, for its gradient."""
+    if isinstance(value, _BOXES) and not value.ndim:
+        check_dense(value)
+        return value.item()
+    return value
+
+
+def as_integer(name: str, value: Any) -> int:
+    if type(value) is int:
+        return value
+    check_dense(value)
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r:.80}") from None
+
+
+def as_float(name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
+    check_dense(value)
+    try:
+        return float(unboxed(value))
+    except OverflowError:
+        raise OverflowError(f"{name} is too large for float64: write math.inf") from None
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a real number, not {value!r:.80}") from None
+
+
+def as_dim(dim: Any, shape: tuple[int, ...]) -> int:
+    """An axis of a plain array, counted from 0. As in torch, one with no axes has a dim 0."""
+    number, rank = as_integer("dim", dim), max(1, len(shape))
+    if not -rank <= number < rank:
+        raise IndexError(f"an array of shape {shape} has no dim {number}")
+    return number % rank
+
+
+def as_range(key: slice, length: int) -> range:
+    ends = (key.start, key.stop, key.step)
+    return range(length)[slice(*(n if n is None else as_integer("a slice's end", n) for n in ends))]
