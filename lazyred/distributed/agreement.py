@@ -15,7 +15,7 @@ from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node
 from lazyred_codegen.formula.listing import to_listing
 
 _NOT_SHARDED = -1
-_AXIS_NAMES = {ROW: "i", COLUMN: "j"}
+AXIS_NAMES = {ROW: "i", COLUMN: "j"}
 
 
 def is_sharded(value: Any) -> bool:
@@ -64,7 +64,7 @@ def _own_lengths(formulas: Sequence[Node], ranks: Ranks) -> dict[int, int]:
         length = _own_length(leaf, ranks)
         if length != _NOT_SHARDED and lengths.setdefault(leaf.axes, length) != length:
             raise ValueError(
-                f"operands along {_AXIS_NAMES[leaf.axes]} must be sharded alike, but their shards "
+                f"operands along {AXIS_NAMES[leaf.axes]} must be sharded alike, but their shards "
                 f"have {lengths[leaf.axes]} and {length} points"
             )
     return lengths
@@ -82,7 +82,7 @@ def agreed_partitions(
     listing, sources = to_listing(formulas)
     description = f"{request} of {', '.join(_described(source.value) for source in sources)}"
     digest = hashlib.blake2b(f"{description} {listing}".encode(), digest_size=7).digest()
-    own = [lengths.get(axis, _NOT_SHARDED) for axis in _AXIS_NAMES]
+    own = [lengths.get(axis, _NOT_SHARDED) for axis in AXIS_NAMES]
     table = ranks.table([bool(problem), int.from_bytes(digest), *own])
     failures, digests, *lengths_by_axis = zip(*table, strict=True)
     if any(failures):
@@ -97,7 +97,7 @@ def agreed_partitions(
             "If shards are uneven, give DTensor.from_local the whole's shape and stride"
         )
     partitions = {}
-    for (axis, name), shards in zip(_AXIS_NAMES.items(), lengths_by_axis, strict=True):
+    for (axis, name), shards in zip(AXIS_NAMES.items(), lengths_by_axis, strict=True):
         if axis in lengths and sum(shards) != frame.length(axis):
             raise ValueError(
                 f"the shards along {name} have {list(shards)} points, which do not add up to the "

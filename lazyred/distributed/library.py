@@ -17,6 +17,9 @@ class DTensors(for_torch.Torch):
     def includes(self, other: Library) -> bool:
         return other is for_torch.LIBRARY
 
+    def check_storage(self, array: Array) -> None:
+        """It has none. Its local tensor is checked before a launch."""
+
     def split_complex(self, array: Array) -> tuple[Array, Array, bool]:
         raise NotImplementedError("complex DTensors are not supported: pass the two real parts")
 

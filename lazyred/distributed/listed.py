@@ -7,16 +7,11 @@ import torch
 from torch import Tensor
 
 from lazyred.distributed.ranks import Part, Partition, Ranks
-from lazyred.distributed.ring import (
-    formulas_over,
-    save_operands,
-    saved_operands,
-    travellers,
-    visits,
-)
+from lazyred.distributed.ring import formulas_over, travellers, visits
 from lazyred.distributed.shards import counted_from
 from lazyred.engine import Engine
 from lazyred.operands import Frame
+from lazyred.operands.saved import save_operands, saved_operands
 from lazyred_codegen.formula.graph import COLUMN, ROW, Node
 from lazyred_codegen.formula.listing import Listing
 
@@ -108,8 +103,8 @@ class _ListedPass(torch.autograd.Function):
         pairs, listing, operands = ctx.pairs, ctx.listing, saved_operands(ctx)
         slots = [slot for slot, wanted in enumerate(ctx.needs_input_grad[3:]) if wanted]
         totals = {slot: torch.zeros_like(operands[slot]) for slot in slots}
-        foreign = [] if pairs.columns is None else [s for s in travellers(listing) if s in totals]
         dims = travellers(listing)
+        foreign = [slot for slot in dims if slot in totals]
         shards = [Part(operands[slot], dim) for slot, dim in dims.items()]
         turns = [None, *([] if pairs.columns is None else pairs.ranks.turns(shards, pairs.columns))]
         for turn, (columns, present) in zip(turns, pairs.visits(listing, operands), strict=True):

@@ -13,6 +13,7 @@ from lazyred.distributed.ranks import Part, Partition, Ranks
 from lazyred.distributed.shards import array_leaves, counted_from, point_dim
 from lazyred.engine import Engine, Rehearsal
 from lazyred.operands import Frame, Operand
+from lazyred.operands.saved import save_operands, saved_operands
 from lazyred.runtime.cache import Memo
 from lazyred_codegen import gradients
 from lazyred_codegen.computation import Job
@@ -118,15 +119,6 @@ def visits(
         present = [*(dict(enumerate(operands)) | dict(zip(dims, held, strict=True))).values()]
         yield span, present
         present.clear()  # The caller's name for it must not keep a shard that has left.
-
-
-def save_operands(ctx: Any, operands: Sequence[Any]) -> None:
-    ctx.numbers = [None if isinstance(o, Tensor) else o for o in operands]
-    ctx.save_for_backward(*(o if isinstance(o, Tensor) else None for o in operands))
-
-
-def saved_operands(ctx: Any) -> list[Any]:
-    return [n if t is None else t for t, n in zip(ctx.saved_tensors, ctx.numbers, strict=True)]
 
 
 class _RingPass(torch.autograd.Function):

@@ -10,7 +10,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 
 from lazyred.algorithms import quantiles
 from lazyred.distributed import replicas
-from lazyred.distributed.agreement import agreed_partitions, is_sharded
+from lazyred.distributed.agreement import AXIS_NAMES, agreed_partitions, is_sharded
 from lazyred.distributed.engines import ReplicatingEngine, RingEngine
 from lazyred.distributed.ranks import Part, Partition, Ranks
 from lazyred.distributed.shards import Sharded, array_leaves, point_dim, with_arrays
@@ -45,7 +45,7 @@ def _request(algorithm: "partial[Any]", frame: Frame) -> str:
         for name, value in algorithm.keywords.items()
         if not isinstance(value, Node | Frame) and name != "axis"
     ]
-    axis = {graph.ROW: "i", graph.COLUMN: "j", PAIR: "both axes"}[algorithm.keywords["axis"]]
+    axis = AXIS_NAMES.get(algorithm.keywords["axis"], "both axes")
     name = algorithm.func.__name__.strip("_")
     return f"{name}({', '.join(settings)}) over {axis} of {frame.shape(1)[:-1]} pairs"
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from lazyred.keops.tokens import NAME
 from lazyred.keops.vocabulary import WIDEST
-from lazyred.notation.placeholders import placeholder
 from lazyred.operands.marks import Placeholder
 from lazyred.tensor import LazyTensor
 
@@ -39,5 +38,5 @@ def variables_of(aliases: Iterable[str]) -> dict[str, LazyTensor]:
         name, held = declared(alias, position)
         if name in variables:
             raise ValueError(f"the alias {name!r} is declared twice")
-        variables[name or str(held)] = LazyTensor._of(*placeholder(*held))
+        variables[name or str(held)] = LazyTensor(tuple(held))
     return variables

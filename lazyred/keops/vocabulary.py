@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lazyred.notation.interleaved import to_complex, to_pairs
-from lazyred.notation.placeholders import placeholder
-from lazyred.tensor import LazyTensor
+from lazyred.tensor import LazyTensor, Pm, Vi, Vj
 from lazyred_codegen.formula import graph, structure
 
 WIDEST = 1 << 24
@@ -112,10 +111,6 @@ def _weighted(widths: Callable[[int], int], what: str) -> Function:
     return Function("ff", build)
 
 
-def _variable(*declaration: int) -> F:
-    return F._of(*placeholder(*declaration))
-
-
 def _ratio(numerator: float, denominator: float) -> F:
     return formula(numerator / denominator)
 
@@ -160,10 +155,10 @@ _SPELLED_OUT = {
 FUNCTIONS: dict[str, Function] = {
     **{name: Function("ff", OPERATORS[symbol]) for name, symbol in _SPELLED_OUT.items()},
     # Variables and constants.
-    "Var": Function("iii", _variable),
-    "Vi": Function("ii", lambda position, width: _variable(position, width, 0)),
-    "Vj": Function("ii", lambda position, width: _variable(position, width, 1)),
-    "Pm": Function("ii", lambda position, width: _variable(position, width, 2)),
+    "Var": Function("iii", lambda *declaration: F(declaration)),
+    "Vi": Function("ii", Vi),
+    "Vj": Function("ii", Vj),
+    "Pm": Function("ii", Pm),
     "IntCst": Function("i", formula),
     "IntInv": Function("i", lambda n: _ratio(1, n)),
     "RatCst": Function("ii", _ratio),

@@ -23,6 +23,14 @@ class Operand:
         return Operand(array)
 
 
+def changed_in_place(form: tuple[Any, ...]) -> RuntimeError:
+    shape, dtype, *_ = form
+    return RuntimeError(
+        f"an array that had the shape {tuple(shape)} and dtype {dtype} has since been "
+        "resized, reshaped, converted or moved in place: build the formula again"
+    )
+
+
 class Borrowed(Operand):
     """A user's array. Kernels trust the shape and dtype that it had, so each use checks those."""
 
@@ -36,11 +44,7 @@ class Borrowed(Operand):
     def value(self) -> Array:
         array = self._array
         if self._library.form(array) != self._form:
-            shape, dtype, *_ = self._form
-            raise RuntimeError(
-                f"an array that had the shape {tuple(shape)} and dtype {dtype} has since been "
-                "resized, reshaped, converted or moved in place: build the formula again"
-            )
+            raise changed_in_place(self._form)
         return array
 
     def holding(self, array: Array) -> "Borrowed":

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from lazyred.operands.saved import save_operands, saved_operands
 from lazyred.torch_compile import hide_from_tracer
 
 if TYPE_CHECKING:
@@ -22,11 +23,6 @@ if TYPE_CHECKING:
 def solve(system: System, b: Tensor, operands: Sequence[Any]) -> Any:
     apply: Any = _Solve.apply
     return apply(system, b, *operands)
-
-
-def _restored(ctx: Any) -> tuple[Tensor, list[Any]]:
-    solution, *tensors = ctx.saved_tensors
-    return solution, [n if t is None else t for t, n in zip(tensors, ctx.numbers, strict=True)]
 
 
 def _pullback(
@@ -50,17 +46,14 @@ class _Solve(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         system, _, *operands = inputs
         ctx.system = replace(system, stopping=replace(system.stopping, is_derivative=True))
-        ctx.numbers = [None if isinstance(o, Tensor) else o for o in operands]
         ctx.set_materialize_grads(False)
-        saved = [output, *(o if isinstance(o, Tensor) else None for o in operands)]
-        ctx.save_for_backward(*saved)
-        ctx.save_for_forward(*saved)
+        save_operands(ctx, [output, *operands])
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor | None) -> tuple[Tensor | None, ...]:
         if cotangent is None:
             return (None,) * len(ctx.needs_input_grad)
-        solution, operands = _restored(ctx)
+        solution, *operands = saved_operands(ctx)
         adjoint = ctx.system.solve(cotangent, *operands)
         slots = [slot for slot, is_wanted in enumerate(ctx.needs_input_grad[2:]) if is_wanted]
         gradients = _pullback(ctx.system, solution, operands, slots)(-adjoint) if slots else ()
@@ -72,7 +65,7 @@ class _Solve(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, _: None, change: Tensor | None, *tangents: Tensor | None) -> Any:
-        solution, operands = _restored(ctx)
+        solution, *operands = saved_operands(ctx)
         slots = [slot for slot, tangent in enumerate(tangents) if tangent is not None]
         # torch turns forward mode off here, which would drop the tangents of an outer `jvp`.
         with forward_ad._set_fwd_grad_enabled(True):
