@@ -5,41 +5,15 @@ import pytest
 import torch
 
 from lazyred import LazyTensor, Vi, Vj, cdist
-from tests import dense
+from tests import array_kinds, dense
 from tests.dense import assert_equal, lattice
 from tests.targets import numpy
 
-
-def unaligned(array):
-    raw = np.zeros(array.nbytes + 1, "uint8")[1:]
-    view = raw.view(array.dtype).reshape(array.shape)
-    view[...] = array
-    return view
-
-
-def read_only(array):
-    array = array.copy()
-    array.flags.writeable = False
-    return array
-
-
-def in_a_record(array):
-    records = np.zeros(array.shape, [("flag", "uint8"), ("value", array.dtype)])
-    records["value"] = array
-    return records["value"]
-
-
-NUMPY_VIEWS = {
-    "fortran": np.asfortranarray,
-    "sliced": lambda a: np.repeat(np.repeat(a, 2, 0), 3, 1)[::2, ::3],
-    "negative strides": lambda a: a[::-1, ::-1].copy()[::-1, ::-1],
-    "read-only": read_only,
-    "unaligned": unaligned,
-    "byte-swapped": lambda a: a.astype(a.dtype.newbyteorder()),
-    "a field of records": in_a_record,
+NUMPY_VIEWS = array_kinds.NUMPY_VIEWS | {
     "integers": lambda a: a.astype("int32"),
     "bytes": lambda a: a.astype("uint8"),
 }
+# Unlike those of `array_kinds`, these are made on the tensor's own device.
 TORCH_VIEWS = {
     "transposed": lambda t: t.T.contiguous().T,
     "sliced": lambda t: t.repeat_interleave(2, 0).repeat_interleave(3, 1)[1::2, 2::3],
@@ -77,12 +51,6 @@ def test_zero_strides(torch_target, width):
         torch_target.tensor(y[:, :1]).expand(41, width),
     )
     check(*expanded, [numpy(points) for points in expanded])
-
-
-def test_a_memory_map(tmp_path):
-    points = lattice(37, 41, 3)
-    points[1].tofile(tmp_path / "points")
-    check(points[0], np.memmap(tmp_path / "points", "float32", "r", shape=(41, 3)), points)
 
 
 def test_float32_with_float64(target):

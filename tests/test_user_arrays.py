@@ -1,6 +1,7 @@
 """Every kind of array, in every argument of every public function, against the clean array."""
 
 import inspect
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,11 @@ import lazyred.numpy.operations
 import lazyred.numpy.utils
 import lazyred.torch.operations
 import lazyred.torch.utils
-from lazyred import ComplexLazyTensor, LazyTensor, engine
+from lazyred import ComplexLazyTensor, LazyTensor
+from lazyred.numpy import Genred
 from tests import array_kinds as kinds
-from tests.public_calls import CALLS, M, Scene
+from tests.launches import forbid_launches
+from tests.public_calls import CALLS, RANGES, REDUCTIONS, M, N, Scene, X, Y
 
 
 class Library(NamedTuple):
@@ -30,6 +33,7 @@ TORCH = Library(
 )
 each_library = pytest.mark.parametrize("library", [NUMPY, TORCH], ids=["numpy", "torch"])
 each_call = pytest.mark.parametrize("call", CALLS, ids=[call.name for call in CALLS])
+scene_of = cache(Scene)
 
 WITHOUT_ARRAYS = {
     *("ConvergenceWarning", "FormulaError", "cluster", "install_as_pykeops", "progress"),
@@ -79,7 +83,7 @@ def run(call, library, place=None, argument=None, rows=M):
     arguments = [library.array(a) if is_array(a) else a for a in call.arguments]
     if place is not None:
         arguments[place] = argument
-    return flattened(call.function(Scene(library.array, rows), *arguments))
+    return flattened(call.function(scene_of(library.array, rows), *arguments))
 
 
 def variants(call, table, takes=is_array):
@@ -99,11 +103,6 @@ def assert_same(results, expected, label, tolerance=None):
         np.testing.assert_allclose(
             result, wanted, tolerance or 1e-14, tolerance or 0, err_msg=label
         )
-
-
-@pytest.fixture
-def no_launch(monkeypatch):
-    monkeypatch.setattr(engine.Placement, "run", lambda *_, **__: pytest.fail("a kernel ran"))
 
 
 @each_library
@@ -160,7 +159,8 @@ def test_zero_rows(call, library):
 
 @each_library
 @each_call
-def test_masked_sparse_and_meta_arrays_are_refused(call, library, no_launch):
+def test_masked_sparse_and_meta_arrays_are_refused(call, library, monkeypatch):
+    forbid_launches(monkeypatch)
     for label, place, argument in variants(call, library.refused, lambda _: True):
         # These only reorder: the first whole arrays, the second rows with their masks.
         if call.name == "swap_axes" or (call.name, label) == MOVES_ITS_MASK:
@@ -173,9 +173,102 @@ def test_masked_sparse_and_meta_arrays_are_refused(call, library, no_launch):
 @pytest.mark.parametrize(
     "call", [c for c in CALLS if not c.may_be_elsewhere], ids=lambda call: call.name
 )
-def test_different_devices_are_refused(call, no_launch):
+def test_different_devices_are_refused(call, monkeypatch):
+    forbid_launches(monkeypatch)
     on_gpu = {"on a GPU": lambda a: torch.tensor(a).as_subclass(kinds.OnGpu)}
     for label, place, argument in variants(call, on_gpu):
         with pytest.raises(ValueError, match="different devices"):
             run(call, TORCH, place, argument)
             pytest.fail(f"{label} was taken")
+
+
+def reductions(scene):
+    yield "dense", scene.d.dense
+    yield "diagonal", scene.d.diagonal
+    yield "@", partial(scene.d.__matmul__, scene.array(Y))
+    yield "solve", partial(scene.square.solve, scene.array(Y), alpha=1.0)
+    yield "complex sum", partial(scene.z.sum, 1)
+    yield "Reduction", scene.d.sum(1, call=False)
+    yield "Genred", partial(Genred("x", ["x = Vi(3)"], axis=1), scene.array(X))
+    yield "logcumsumexp", partial(lazyred.logcumsumexp, scene.array(X), 1)
+    for name in ("quantile", "nanquantile", "trimmed_sum", "trimmed_mean"):
+        yield f"{name} of an array", partial(getattr(lazyred, name), scene.array(X), 0.75, 1)
+    for name, arguments in REDUCTIONS.items():
+        yield name, partial(getattr(scene.d, name), *arguments, 1)
+
+
+@each_library
+def test_out_is_written_through_its_strides_and_nowhere_else(library):
+    for name, reduce in reductions(Scene(library.array)):
+        if not isinstance(expected := reduce(), tuple):
+            view = kinds.sliced(np.zeros_like(as_numpy(expected)))
+            out = view if library is NUMPY else torch.from_numpy(view)
+            assert reduce(out=out) is out, name
+            assert_same([out], [expected], name)
+            view[...] = np.array(99).astype(view.dtype)
+            assert (view.base == view.flat[0]).all(), name
+
+
+def bad_outputs(library, zeros):
+    other = TORCH if library is NUMPY else NUMPY
+    yield "dtype", library.array(np.zeros(zeros.shape, "float16"))
+    yield "shape", library.array(zeros[1:])
+    yield "shape", library.array(zeros[None])
+    yield "must be an array of", other.array(zeros)
+    if library is NUMPY:
+        yield "read-only", kinds.read_only(zeros)
+        yield "masked", np.ma.masked_array(zeros)
+        yield "share memory", np.lib.stride_tricks.as_strided(zeros, strides=[0] * zeros.ndim)
+    else:
+        yield "share memory", torch.tensor(zeros)[:1].expand(zeros.shape)
+        yield "another device", torch.tensor(zeros).as_subclass(kinds.OnGpu)
+        yield "sparse", torch.tensor(zeros).to_sparse()
+
+
+@each_library
+def test_a_bad_out_is_refused_and_not_written(library, monkeypatch):
+    results = [(name, reduce, reduce()) for name, reduce in reductions(Scene(library.array))]
+    forbid_launches(monkeypatch)
+    for name, reduce, result in results:
+        if isinstance(result, tuple):
+            with pytest.raises(ValueError, match="returns two"):
+                reduce(out=result[0])
+            continue
+        for message, out in bad_outputs(library, np.zeros_like(as_numpy(result))):
+            with pytest.raises((TypeError, ValueError), match=message):
+                reduce(out=out)
+            assert not (out.to_dense() if message == "sparse" else out).any(), name
+
+
+BAD_RANGES = {
+    "rows beyond the end": (0, [[0, 2], [2, 99]], "out of bounds"),
+    "columns beyond the end": (2, [[0, 3], [3, 7], [3, 99]], "out of bounds"),
+    "a negative start": (2, [[-1, 3], [3, 7], [3, 7]], "not an interval"),
+    "a stop before its start": (0, [[2, 0], [2, 5]], "not an interval"),
+    "offsets beyond the end": (1, [2, 4], "rising offset"),
+    "offsets whose difference wraps around": (1, [3, -(2**63)], "rising offset"),
+    "floats": (0, [[0.0, 2], [2, 5]], "must hold integers"),
+}
+
+
+@each_library
+@pytest.mark.parametrize("mistake", BAD_RANGES)
+def test_bad_ranges_are_refused(library, mistake, monkeypatch):
+    forbid_launches(monkeypatch)
+    place, wrong, message = BAD_RANGES[mistake]
+    ranges = [library.array(wrong if n == place else a) for n, a in enumerate(RANGES)]
+    for name, reduce in reductions(Scene(library.array)):
+        takes_ranges = name != "logcumsumexp" and "array" not in name and name != "Genred"
+        with pytest.raises((TypeError, ValueError), match=message if takes_ranges else None):
+            reduce(ranges=ranges)
+            pytest.fail(f"{name} took them")
+
+
+@each_library
+def test_ranges_of_zero_rows(library):
+    none = library.array(np.zeros(0, "int64"))
+    scene = Scene(library.array, rows=0)
+    ranges = lazyred.ranges_from_batches(none, np.zeros(N, int))
+    assert tuple(scene.d.sum(1, ranges=ranges).shape) == (0, 1)
+    assert scene.d.sum(0, ranges=ranges).tolist() == [[0]] * N
+    assert tuple(lazyred.numpy.cluster.cluster_ranges(none).shape) == (0, 2)

@@ -45,9 +45,10 @@ def library_of(value: Any) -> Library | None:
 
 
 def check_dense(value: Any) -> None:
-    """Refuses masked and sparse arrays, whose meaning a conversion would lose. All else passes."""
+    """Refuses masked and sparse arrays, and those that lost their memory. All else passes."""
     if (library := library_of(value)) is not None:
         library.describe(value)
+        library.check_storage(value)
     elif hasattr(value, "toarray"):
         raise TypeError(
             f"only dense arrays are supported, not a sparse {type(value).__name__}: use .toarray()"

@@ -109,6 +109,9 @@ class Library(ABC):
         """What a formula is built for, and the array's owner can still change in place."""
         return array.shape, array.dtype, array.device
 
+    def check_storage(self, array: Array) -> None:  # noqa: B027
+        """Refuses an array whose memory no longer holds all its elements."""
+
     def is_tracked(self, operands: Sequence[Any]) -> bool:
         """Whether a derivative, or another transform, follows any of the operands."""
         return False

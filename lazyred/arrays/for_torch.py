@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from operator import mul
 from typing import Any
 
 import torch
@@ -35,26 +36,47 @@ class Torch(Library):
             raise ValueError(f"tensors must be on the CPU or a CUDA GPU, not on {array.device}")
         return _dtype_name(array.dtype), array.get_device()
 
+    def check_storage(self, array: Array) -> None:
+        try:
+            held = array.untyped_storage().nbytes() // array.itemsize
+        except NotImplementedError:
+            return  # A wrapper of torch.func. What it wraps is checked before a launch.
+        strides = array.stride()
+        last = array.storage_offset() + sum(map(mul, array.shape, strides)) - sum(strides)
+        if last >= held and array.numel() and not array._is_zerotensor():
+            raise RuntimeError(
+                f"a tensor of shape {tuple(array.shape)} needs {last + 1} elements of storage, "
+                f"but that has been resized to {held}"
+            )
+
     def memory(self, array: Array) -> Memory:
-        if array.is_neg():
-            array = array.resolve_neg()
-        address = array.data_ptr()
-        if not address and array.numel():
-            if not array._is_zerotensor():
+        address, size = array.data_ptr(), array.itemsize
+        # Without memory, a view's address is its offset from 0.
+        if address == array.storage_offset() * size or not address:
+            if array._is_zerotensor():
+                return self.memory(torch.zeros(array.shape, dtype=array.dtype, device=array.device))
+            if array.numel():
+                self.check_storage(array)
                 raise TypeError(f"a {type(array).__name__} has no memory of its own to read")
-            return self.memory(torch.zeros(array.shape, dtype=array.dtype, device=array.device))
-        if address % array.element_size():
+        self.check_storage(array)
+        if array.is_neg():
+            return self.memory(array.resolve_neg())
+        if address % size:
             return self.memory(array.clone())
         return Memory(array, address, array.shape, array.stride())
 
     def empty(self, shape: Sequence[int], dtype: str, device: int) -> Memory:
         array = torch.empty(shape, dtype=getattr(torch, dtype), device=_device(device))
-        return Memory(array, array.data_ptr(), shape, ())
+        address = array.data_ptr()
+        if not address and array.numel():
+            raise TypeError(f"torch is making {type(array).__name__}s, with no memory for a result")
+        return Memory(array, address, shape, ())
 
     def on_device(self, array: Array, device: int) -> Array:
         return torch.as_tensor(array, device=_device(device))
 
     def on_host(self, array: Array) -> Array:
+        self.check_storage(array)
         return array.cpu()
 
     def cast(self, array: Array, dtype: str) -> Array:

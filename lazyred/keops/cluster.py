@@ -14,7 +14,7 @@ from lazyred.arrays import (
     library_of,
     plain_array,
 )
-from lazyred.keops.dense import signed
+from lazyred.keops.inputs import beside, signed
 from lazyred.operands.scalars import unboxed
 from lazyred.sparse.builders import ranges_from_mask
 
@@ -29,21 +29,11 @@ __all__ = [
 ]
 
 
-def _beside(x: Array, library: Library, values: Any) -> Array:
-    """A list, or an array of any library, in the library and on the device of `x`."""
-    check_dense(values)
-    if library_of(values) is not library:
-        values = as_numpy(values)
-        values = values.astype(values.dtype.newbyteorder("="), order="C")
-    return library.on_device(library.plain(values), library.describe(x)[1])
-
-
 def _labels(lab: Array) -> tuple[Array, Library]:
     labels, library = plain_array("lab", lab)
-    dtype = library.describe(labels)[0]
-    if "int" not in dtype and dtype != "bool":
-        raise TypeError(f"labels must be integers, not {dtype}")
-    labels = library.cast(labels, "int64").reshape(-1)
+    given, labels = labels.reshape(-1), library.cast(labels, "int64").reshape(-1)
+    if "int" not in library.describe(given)[0] and (labels != given).any():
+        raise ValueError("labels must be whole numbers")
     if len(labels) and labels.min() < 0:
         raise ValueError(f"labels count from 0, but one is {int(labels.min())}")
     return labels, library
@@ -51,9 +41,7 @@ def _labels(lab: Array) -> tuple[Array, Library]:
 
 def _factors(name: str, values: Array, x: Array, library: Library, count: int) -> Array:
     """One number for all, or one for each of `count` points or clusters, as a column."""
-    values, own = plain_array(name, values)
-    if own is not library or own.describe(values)[1] != library.describe(x)[1]:
-        raise TypeError(f"{name} must be an array of {library.name}, on the device of the points")
+    values = beside(x, library, values)
     column = signed(values, library).reshape(-1, 1)
     if len(column) not in (1, count):
         raise ValueError(f"{name} must hold {count} numbers, not the shape {tuple(values.shape)}")
@@ -78,7 +66,7 @@ def grid_cluster(x: Array, size: Any) -> Array:
         raise ValueError(f"grid_cluster takes points of shape (M, D), not {tuple(x.shape)}")
     x = signed(library.detached(x), library)
     if not isinstance(size := unboxed(size), numbers.Real):
-        size = _beside(x, library, size)
+        size = beside(x, library, size)
         if not broadcasts_to(size, x.shape):
             raise ValueError(
                 f"a size of shape {tuple(size.shape)} does not fit points of shape {tuple(x.shape)}"
@@ -123,7 +111,7 @@ def cluster_ranges(lab: Array, Nlab: Array | None = None) -> Array:
         counts = library.module.bincount(labels)
     else:
         lab, library = plain_array("lab", lab)
-        counts = _beside(lab, library, Nlab)
+        counts = beside(lab, library, Nlab)
     counts = library.cast(counts, "int64")
     ends = counts.cumsum(0)
     return library.module.stack([ends - counts, ends], 1)
@@ -147,7 +135,7 @@ def _weights_and_moments(
     x: Array, library: Library, lab: Array, weights: Array | None, least: float | None = None
 ) -> tuple[Array, Array, str]:
     """Each cluster's total weight and weighted sum, in float64; and the dtype of results."""
-    labels, dtype = _beside(x, library, _labels(lab)[0]), library.describe(x)[0]
+    labels, dtype = beside(x, library, _labels(lab)[0]), library.describe(x)[0]
     if x.ndim != 2 or len(x) != len(labels):
         raise ValueError(f"{len(labels)} labels do not fit points of shape {tuple(x.shape)}")
     column = library.module.ones_like(x[:, :1])

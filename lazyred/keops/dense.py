@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lazyred.arrays import NUMPY, Array, Library, as_numpy, check_dense, library_of, plain_array
-from lazyred.operands.scalars import unboxed
+from lazyred.keops.inputs import beside, signed
 
 T = TypeVar("T")
 
@@ -32,27 +32,23 @@ def _named(kernel: str, table: dict[str, T]) -> T:
     return table[kernel]
 
 
-def signed(array: Array, library: Library) -> Array:
-    """Small integers as int64, in which differences and products do not wrap around."""
-    return library.cast(array, "int64") if "int" in library.describe(array)[0] else array
+def _numbers(name: str, value: Any) -> tuple[Array, Library]:
+    array, library = plain_array(name, value if library_of(value) else as_numpy(value))
+    return signed(array, library), library
 
 
 def _points(x: Array, y: Array) -> tuple[Array, Array]:
-    (x, library), (y, other) = plain_array("x", x), plain_array("y", y)
-    if other is not library:
-        raise TypeError(f"the points are arrays of {library.name} and of {other.name}")
-    if x.ndim != 2 or y.ndim != 2 or len({x.shape[1], y.shape[1]} - {1}) > 1:
-        shapes = f"{tuple(x.shape)} and {tuple(y.shape)}"
-        raise ValueError(f"the points must have the shapes (M, D) and (N, D), not {shapes}")
-    x, y = signed(x, library), signed(y, library)
+    x, library = _numbers("x", x)
+    y = signed(beside(x, library, y), library)
+    if len({*x.shape[-1:], *y.shape[-1:]} - {1}) > 1:
+        raise ValueError(f"points of shapes {tuple(x.shape)} and {tuple(y.shape)} differ in width")
     dtype = library.promote(library.describe(x)[0], library.describe(y)[0])
     return library.cast(x, dtype), library.cast(y, dtype)
 
 
 def _scale(s: Any) -> Any:
-    check_dense(s)
-    library = library_of(s := unboxed(s))
-    return s if library is None else signed(library.plain(s), library)
+    """A Python number stays one, and so does not widen the points."""
+    return s if type(s) in (int, float) else _numbers("s", s)[0][()]
 
 
 def differences(x: Array, y: Array) -> Array:
@@ -88,4 +84,6 @@ def sphere_kernel(nalpha: Array, nbeta: Array, s: Any, kernel: str) -> Array:
 
 def log_sum_exp(mat: Array, axis: int = 0) -> Array:
     check_dense(axis)
-    return np.logaddexp.reduce(signed(as_numpy(mat), NUMPY), axis)
+    mat, library = _numbers("mat", mat)
+    total = np.logaddexp.reduce(as_numpy(mat), axis)
+    return library.on_device(total, library.describe(mat)[1])

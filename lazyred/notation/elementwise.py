@@ -211,8 +211,8 @@ class Elementwise(Formula):
         d = as_integer("d", d)
         if d == 0:
             return self._to_whole("round")
-        if abs(d) > 308:
-            raise ValueError(f"round takes from -308 to 308 decimals, as float64 has; not {d}")
+        if not -323 <= d <= 308:
+            raise ValueError(f"round takes from -323 to 308 decimals, as float64 has; not {d}")
         return self._apply(functions.round_to, self, math.pow(10, d), floating=True)
 
     def mod(self, modulus: Any, offset: Any = 0) -> Self:

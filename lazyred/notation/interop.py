@@ -110,6 +110,9 @@ class Interop(Formula):
         if function is np.clip and keywords.keys() <= {"min", "max", *_CLIP_BOUNDS}:
             bounds = {_CLIP_BOUNDS.get(name, name): value for name, value in keywords.items()}
             return self._dispatch("clip", arguments, bounds)
+        if function in (np.mean, np.var, np.std):  # They pass a dtype, and count ddof otherwise.
+            name = function.__name__
+            return _unsupported(f"numpy.{name}", name, arguments, "__array_function__")
         # NumPy's own code, in which np.shape(F) and np.sum(F, axis=1) find the attribute they need.
         return np.empty(0).__array_function__(function, (np.ndarray,), arguments, dict(keywords))
 

@@ -121,7 +121,8 @@ class Reductions(Vectors):
     def _stays_lazy(self, name: str, axis: Axis, options: dict[str, Any]) -> bool:
         if not self._is_components(axis):
             return False
-        if options.keys() - {"keepdim", "keepdims"}:
+        # np.sum(F, -1) passes out=None.
+        if options and {n for n, v in options.items() if v is not None} - {"keepdim", "keepdims"}:
             raise TypeError(f"{name} over components is lazy, and takes no {', '.join(options)}")
         return True
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from lazyred.arrays import Array
+from lazyred.arrays import Array, check_dense
 from lazyred.operands.leaves import array_leaf, number_leaf
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.graph import Node
@@ -36,7 +36,7 @@ def restricted(formula: Node, picks: Mapping[int, Pick]) -> Node:
         if node.op != "array" or not picks.keys() & node.detail.roles:
             return node
         source, (first, second) = node.detail.source, node.detail.roles
-        array = source.value
+        check_dense(array := source.value)
         array = array[..., picks[first].key, :, :] if first in picks else array
         array = array[..., picks[second].key, :] if second in picks else array
         return graph.array(

@@ -30,7 +30,7 @@ def solve_formula(
     If the terms are the unknown times a formula, that is `matrix`. A `b` of shape (M,) is a column.
     """
     # Pickles of earlier releases hold the array itself.
-    b = b.value if isinstance(b, Operand) else engine.library.plain(b)
+    b, _ = plain_array("b", b.value if isinstance(b, Operand) else b)
     library, is_flat = engine.library, b.ndim == 1
     listing, sources = to_listing([terms])
     slot = sources.index(unknown.detail.source)

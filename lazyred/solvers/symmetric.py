@@ -24,7 +24,9 @@ def as_shift(alpha: Any, b: Array, library: Library) -> Any:
         )
     stored, its_device = library.describe(alpha)
     if stored.startswith("complex"):
-        raise TypeError(f"alpha must be real, not {stored}")
+        if alpha.imag.any():
+            raise ValueError("alpha must be real, but has an imaginary part")
+        alpha = alpha.real
     if not broadcasts_to(alpha, b.shape):
         raise ValueError(
             f"alpha of shape {tuple(alpha.shape)} does not broadcast to b's, {tuple(b.shape)}"

@@ -46,8 +46,8 @@ def _runs(blocks: Array, ends: Array, intervals: Array) -> tuple[Array, Array]:
 def _pattern(names: Sequence[str], blocks: Array, ends: Array, intervals: Array) -> Pattern:
     _check_intervals(names[0], blocks)
     _check_intervals(names[2], intervals)
-    counts = np.diff(ends, prepend=0)
-    if len(ends) != len(blocks) or (counts < 0).any() or counts.sum() > len(intervals):
+    counts, is_inside = np.diff(ends, prepend=0), (ends >= 0) & (ends <= len(intervals))
+    if len(ends) != len(blocks) or (counts < 0).any() or not is_inside.all():
         raise ValueError(
             f"{names[1]} must hold, for each of the {len(blocks)} rows of {names[0]}, a rising "
             f"offset into the {len(intervals)} rows of {names[2]}; not {ends}"
