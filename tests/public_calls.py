@@ -81,13 +81,14 @@ def infix(name, formula, argument):
 
 
 def with_ranges(scene, *ranges):
-    formula = +scene.d
+    formula = LazyTensor(scene.d)
     formula.ranges = ranges
     return formula.sum(1), formula.sum(0)
 
 
 def generic(function, output):
-    return lambda *arrays: function("SqDist(x * p, y)", output, *ALIASES)(*arrays)
+    """The other arguments go as those of "Genred"."""
+    return lambda s, y: function("x | y", output, *ALIASES[:2])(s.array(X[: s.x.ni]), y)
 
 
 def solve_string(x, y, b, alpha):
@@ -121,10 +122,12 @@ REDUCTIONS |= {
 
 
 def reduction(name):
-    def function(x, y, *rest):
-        return getattr(Vi(x).sqdist(Vj(y)), name)(*rest)
+    """Each operand costs a kernel for each dtype, so the rows vary only in "Reduction"."""
 
-    return plain(name, function, X, Y, *REDUCTIONS[name], 1)
+    def function(scene, y, *rest):
+        return getattr(scene.x[0] * Vj(y), name)(*rest)
+
+    return call(name, function, Y[:, :1], *REDUCTIONS[name], 1)
 
 
 MAKERS = [
@@ -226,10 +229,10 @@ OF_ARRAYS = [
 STRINGS = [
     plain("Genred", keops.Genred("x * y + p", ALIASES, axis=1), X, Y, P),
     plain("Genred of complex data", keops.Genred("ComplexAbs(z)", ["z = Vi(6)"], axis=1), Z),
-    plain("generic_sum", generic(keops.generic_sum, "a = Vi(1)"), X, Y, P),
-    plain("generic_logsumexp", generic(keops.generic_logsumexp, "a = Vi(1)"), X, Y, P),
-    plain("generic_argmin", generic(keops.generic_argmin, "a = Vi(1)"), X, Y, P),
-    plain("generic_argkmin", generic(keops.generic_argkmin, "a = Vi(2)"), X, Y, P),
+    call("generic_sum", generic(keops.generic_sum, "a = Vi(1)"), Y),
+    call("generic_logsumexp", generic(keops.generic_logsumexp, "a = Vi(1)"), Y),
+    call("generic_argmin", generic(keops.generic_argmin, "a = Vi(1)"), Y),
+    call("generic_argkmin", generic(keops.generic_argkmin, "a = Vi(2)"), Y),
     plain("KernelSolve", lambda x, b, alpha: solve_string(x, x, b, alpha), Y, Y, 1.0),
 ]
 _helper = partial(plain, elsewhere=True)  # They launch nothing: the library checks the devices.
