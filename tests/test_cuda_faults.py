@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 from lazyred import cdist
+from lazyred.arrays.base import library_named
 from lazyred.runtime import cuda, driver, skew
+from lazyred.runtime.placement import Placement
 from tests import emulator
 from tests.dense import clouds
 
@@ -92,6 +94,12 @@ def test_a_kernel_beyond_an_old_gpus_shared_memory_is_refused(new_gpu, nvrtc, mo
     monkeypatch.setattr(nvrtc, "code_for", lambda _: "sm_90")
     with pytest.raises(RuntimeError, match="as old as sm_61 has 49152"):
         cdist(np.ones((600, 40)), np.ones((9, 40))).sum(1, backend="GPU")
+
+
+def test_torch_for_rocm_is_refused_before_cuda_is_looked_for(monkeypatch):
+    monkeypatch.setattr("torch.version.hip", "6.2")
+    with pytest.raises(RuntimeError, match="ROCm"):
+        Placement(library_named("torch"), home=7, runs_on=7).run(None, [], [])
 
 
 def test_the_first_error_is_the_one_raised(emulated_driver, monkeypatch):

@@ -128,13 +128,15 @@ def test_a_module_that_is_converted():
 
 
 @pytest.mark.parametrize("change", ["fewer rows", "another dtype"])
-def test_a_change_before_the_backward_pass_of_a_solve(change):
+def test_a_change_before_the_backward_pass(change):
     x = torch.tensor(X[:, None], requires_grad=True)
     points = LazyTensor(x)
-    solution = (-points.sqdist(points.T)).exp().solve(torch.ones(5), alpha=1.0)
+    kernel = (-points.sqdist(points.T)).exp()
+    results = kernel.sum(1), kernel.max(1), kernel.solve(torch.ones(5), alpha=1.0)
     TORCH_CHANGES[change](x)
-    with pytest.raises(RuntimeError, match=CHANGED):
-        solution.sum().backward()
+    for result in results:
+        with pytest.raises(RuntimeError, match=CHANGED):
+            result.sum().backward()
 
 
 def shrunk(tensor, size):

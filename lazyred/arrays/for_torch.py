@@ -96,6 +96,8 @@ class Torch(Library):
         return _dtype_name(torch.get_default_dtype())
 
     def stream(self, device: int) -> int:
+        if torch.version.hip:
+            raise RuntimeError('torch was built for ROCm, but kernels need CUDA: use backend="CPU"')
         # The public way builds a Stream object, which costs as much as a launch.
         return int(torch._C._cuda_getCurrentRawStream(device))
 

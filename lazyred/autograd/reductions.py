@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._functorch.utils import unwrap_dead_wrappers
 
 from lazyred.autograd.opaque import Opaque
+from lazyred.operands.saved import save_operands, saved_operands
 from lazyred.runtime import dispatch
 from lazyred.runtime.cache import Memo
 from lazyred.runtime.dispatch import Call
@@ -45,8 +46,7 @@ def _run(call: Call, derived: Derived, table: Sequence[Any], lists: Sequence[Ten
 
 def _restored(ctx: Any) -> tuple[list[Any], Tensor | None, list[Tensor]]:
     """The operands, the output that the derivative needs, and the lists of pairs."""
-    *tensors, output = ctx.saved_tensors
-    operands = [number if t is None else t for t, number in zip(tensors, ctx.numbers, strict=True)]
+    *operands, output = saved_operands(ctx)
     lists = operands[-2:] if ctx.call.job.method == "listed" else []
     return operands, None if output is None else output[..., None, :], lists
 
@@ -131,12 +131,9 @@ class _Kernel(torch.autograd.Function):
         ctx.position = DIFFERENTIABLE_OUTPUT.get(method) if output[0].is_floating_point() else None
         ctx.mark_non_differentiable(*(o for n, o in enumerate(output) if n != ctx.position))
         ctx.set_materialize_grads(False)
-        ctx.numbers = [None if isinstance(o, Tensor) else o for o in operands]
-        saved = [o if isinstance(o, Tensor) else None for o in operands]
-        saved.append(output[NEEDED_OUTPUT[method]] if method in NEEDED_OUTPUT else None)
         if ctx.position is not None:
-            ctx.save_for_backward(*saved)
-            ctx.save_for_forward(*saved)
+            needed = output[NEEDED_OUTPUT[method]] if method in NEEDED_OUTPUT else None
+            save_operands(ctx, [*operands, needed])
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
