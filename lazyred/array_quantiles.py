@@ -1,13 +1,12 @@
 """Quantiles and trimmed sums of plain arrays, of any size."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import Any, TypeAlias
 
 from lazyred.arrays import Array, Library, broadcasts_to, library_of, plain_array
 from lazyred.notation.reductions import one_axis
 from lazyred.operands.scalars import as_dim
-from lazyred.reduction import Reduction
 from lazyred.tensor import LazyTensor, Vij
 
 Dims: TypeAlias = int | Sequence[int] | None
@@ -56,9 +55,17 @@ class _Lines:
         """By LazyTensor's method of that name."""
         if "weight" in keywords:
             keywords["weight"] = self._weights(keywords["weight"])
-        method: Callable[..., Reduction] = getattr(self._formula(self._x), name)
+        method = getattr(self._formula(self._x), name)
         kept = [1 if axis in self._reduced else size for axis, size in enumerate(self._shape)]
         shape = tuple(kept if keepdim else self._kept)
+        column = (prod(self._kept), 1)
+        if (
+            call
+            and shape != column
+            and tuple(getattr(keywords.get("out"), "shape", ()))[-2:] == column
+        ):
+            result = method(q, 1, **keywords)  # `out` may also have the shape of the formula's.
+            return result.reshape((*result.shape[:-2], *shape))
         reduction = method(q, 1, call=False, **keywords)._reshaped(shape)
         return reduction() if call else reduction
 

@@ -334,14 +334,24 @@ def test_other_functions_say_what_to_write(use, message, monkeypatch):
         use(Vi(X).sqdist(Vj(Y)))
 
 
-def test_axis_and_dim_must_agree(monkeypatch):
+def test_axis_and_dim_that_differ_give_a_warning():
     formula = Vi(X).sqdist(Vj(Y))
     assert_equal(formula.sum(axis=1, dim=1), SUMS)
-    forbid_launches(monkeypatch)
-    uses = [partial(getattr(formula, name), *first) for name, first in REDUCTIONS.items()]
-    for use in (*uses, partial(formula.reduction, "Sum"), partial(lazyred.quantile, X, 0.5)):
-        with pytest.raises(TypeError, match="axis=0 and dim=1 are two names for one argument"):
-            use(axis=0, dim=1)
+    for name, first in REDUCTIONS.items():
+        use = partial(getattr(formula, name), *first)
+        axis = int(
+            name
+            in ["sum", "mean", "var", "std", "prod", "any", "all", "min", "max", "argmin", "argmax"]
+        )
+        with pytest.warns(UserWarning, match=f"reduces over {axis} and ignores {1 - axis}"):
+            np.testing.assert_array_equal(use(axis=0, dim=1), use(axis))
+
+
+@pytest.mark.parametrize("shape", [(2, 5), (2, 5, 1)])
+def test_the_out_of_an_arrays_quantile_may_be_a_column(shape):
+    out = np.zeros(shape, X.dtype)
+    assert_equal(lazyred.quantile(X, [0, 1], 1, out=out), np.quantile(X, [0, 1], 1))
+    assert_equal(out.reshape(2, 5), np.quantile(X, [0, 1], 1))
 
 
 def test_a_complex_formula_names_each_array_once():

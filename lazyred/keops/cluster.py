@@ -108,7 +108,7 @@ def cluster_ranges(lab: Array, Nlab: Array | None = None) -> Array:
     """The (start, end) of each cluster once points are sorted. `Nlab` is their sizes, if known."""
     if Nlab is None:
         labels, library = _labels(lab)
-        counts = library.module.bincount(labels)
+        counts = library.module.bincount(labels) if len(labels) else labels  # CuPy needs one.
     else:
         lab, library = plain_array("lab", lab)
         counts = beside(lab, library, Nlab)

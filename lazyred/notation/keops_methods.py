@@ -52,7 +52,7 @@ def _maximum_and_shifted_sums(
 
 def _over_i_or_j(name: str) -> Callable[..., Any]:
     def twin(self: KeOpsMethods, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        axis = one_axis(axis, dim)
+        axis = one_axis(dim, axis)
         self._axis(axis)
         return getattr(self, name)(axis, **options)
 
@@ -174,7 +174,7 @@ class KeOpsMethods(Solving):
         **options: Any,
     ) -> Any:
         """A reduction by its name in Genred. `other` is its weight, and `opt_arg` its K."""
-        name, axis = reduction_op, one_axis(axis, dim)
+        name, axis = reduction_op, one_axis(dim, axis)
         options["call"] = call
         if name not in _REDUCTIONS:
             close = difflib.get_close_matches(str(name), _REDUCTIONS, 1, cutoff=0)[0]

@@ -39,7 +39,7 @@ class Quantiles(Reductions):
         **options: Any,
     ) -> Any:
         """As `torch.quantile`. Several `q` give results along a new first axis. NaN propagates."""
-        return self._quantile(q, one_axis(axis, dim), interpolation, False, options)
+        return self._quantile(q, one_axis(dim, axis), interpolation, False, options)
 
     def nanquantile(
         self,
@@ -51,7 +51,7 @@ class Quantiles(Reductions):
         **options: Any,
     ) -> Any:
         """The quantile of the values that are not NaN."""
-        return self._quantile(q, one_axis(axis, dim), interpolation, True, options)
+        return self._quantile(q, one_axis(dim, axis), interpolation, True, options)
 
     def median(self, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
         """The 0.5-quantile: of an even number of values, the mean of the middle two."""
@@ -105,7 +105,7 @@ class Quantiles(Reductions):
         `inclusive` also keeps what equals the quantile, and q=1 keeps all. Without it, constant
         data keeps nothing: the sum is 0. The quantile ignores `weight`, and has no gradient.
         """
-        return self._trimmed(q, one_axis(axis, dim), by, weight, inclusive, False, options)
+        return self._trimmed(q, one_axis(dim, axis), by, weight, inclusive, False, options)
 
     def trimmed_mean(
         self,
@@ -119,4 +119,4 @@ class Quantiles(Reductions):
         **options: Any,
     ) -> Any:
         """`trimmed_sum` over the sum of the kept weights. If none is kept, NaN with gradient 0."""
-        return self._trimmed(q, one_axis(axis, dim), by, weight, inclusive, True, options)
+        return self._trimmed(q, one_axis(dim, axis), by, weight, inclusive, True, options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
@@ -22,16 +23,18 @@ Axis: TypeAlias = int | tuple[int, int] | None
 _VALUES, _INDICES, _BOTH = (0,), (1,), (0, 1)
 
 
-def one_axis(axis: Axis, dim: Axis) -> Axis:
+def one_axis(yielding: Any, winning: Any) -> Any:
     """`axis` and `dim` name one argument. -1 is the default of some reductions."""
-    if dim is None:
-        return axis
-    if not (axis is None or (type(axis) is int and axis == -1) or np.array_equal(axis, dim)):
-        raise TypeError(
-            f"axis={axis!r} and dim={dim!r} are two names for one argument: give one of them. "
-            "For all pairs, give both axes as one tuple"
+    if winning is None:
+        return yielding
+    is_default = yielding is None or (type(yielding) is int and yielding == -1)
+    if not (is_default or np.array_equal(yielding, winning)):
+        warnings.warn(
+            f"axis and dim are two names for one argument, so this reduces over {winning!r} and "
+            f"ignores {yielding!r}. For all pairs, give both axes as one tuple",
+            stacklevel=3,
         )
-    return dim
+    return winning
 
 
 def _selected(
@@ -253,7 +256,7 @@ class Reductions(Vectors):
         self, axis: Axis = None, dim: Axis = None, weight: Any = None, **options: Any
     ) -> Any:
         """log(sum(weight * exp(F))), without overflow. Terms of -inf are ignored."""
-        return self._exponential(softmax.logsumexp, weight, one_axis(axis, dim), options)
+        return self._exponential(softmax.logsumexp, weight, one_axis(dim, axis), options)
 
     def sumsoftmaxweight(
         self, weight: Any, axis: Axis = None, dim: Axis = None, **options: Any
@@ -261,7 +264,7 @@ class Reductions(Vectors):
         """sum(weight * exp(F)) / sum(exp(F)), as in attention."""
         if weight is None:
             raise widths_error("sumsoftmaxweight", "a weight", self)
-        return self._exponential(softmax.softmax_average, weight, one_axis(axis, dim), options)
+        return self._exponential(softmax.softmax_average, weight, one_axis(dim, axis), options)
 
     # Extrema. NaN wins, and of equal values the lowest index.
 
@@ -300,10 +303,10 @@ class Reductions(Vectors):
         return self._extremum("max", _INDICES, one_axis(axis, dim), options)
 
     def min_argmin(self, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._select("min", 1, _BOTH, one_axis(axis, dim), options)
+        return self._select("min", 1, _BOTH, one_axis(dim, axis), options)
 
     def max_argmax(self, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._select("max", 1, _BOTH, one_axis(axis, dim), options)
+        return self._select("max", 1, _BOTH, one_axis(dim, axis), options)
 
     # Rankings: best first, NaN last, and equal values by index.
 
@@ -315,19 +318,19 @@ class Reductions(Vectors):
         return self._select(method, as_integer("K", K), wanted, axis, options)
 
     def Kmin(self, K: int, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._rank("Kmin", K, _VALUES, one_axis(axis, dim), options)
+        return self._rank("Kmin", K, _VALUES, one_axis(dim, axis), options)
 
     def argKmin(self, K: int, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._rank("Kmin", K, _INDICES, one_axis(axis, dim), options)
+        return self._rank("Kmin", K, _INDICES, one_axis(dim, axis), options)
 
     def Kmin_argKmin(self, K: int, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._rank("Kmin", K, _BOTH, one_axis(axis, dim), options)
+        return self._rank("Kmin", K, _BOTH, one_axis(dim, axis), options)
 
     def Kmax(self, K: int, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._rank("Kmax", K, _VALUES, one_axis(axis, dim), options)
+        return self._rank("Kmax", K, _VALUES, one_axis(dim, axis), options)
 
     def argKmax(self, K: int, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._rank("Kmax", K, _INDICES, one_axis(axis, dim), options)
+        return self._rank("Kmax", K, _INDICES, one_axis(dim, axis), options)
 
     def Kmax_argKmax(self, K: int, axis: Axis = None, dim: Axis = None, **options: Any) -> Any:
-        return self._rank("Kmax", K, _BOTH, one_axis(axis, dim), options)
+        return self._rank("Kmax", K, _BOTH, one_axis(dim, axis), options)
