@@ -7,7 +7,7 @@ These are the same two marks, made directly, which cost nothing at run time.
 
 import sys
 from collections.abc import Iterable, Iterator
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 
@@ -23,19 +23,30 @@ def _functions(members: Iterable[Any], module: str) -> Iterator[FunctionType]:
             yield from _functions(vars(member).values(), module)
 
 
+def _with_inner_functions(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_inner_functions(constant)
+
+
 def hide_from_tracer(package: str) -> None:
     """Has the functions of a module, and of those loaded below it, run untraced with all they call.
 
-    A release of torch without these marks traces them, to the same result.
+    Older releases of torch skip only the marked frame, so a module that is imported late and
+    handles arrays calls this for itself. One without any such mark traces them, to the same result.
     """
     # This may run under the tracer, which leaves alone a function that names no global `torch`.
-    tracer = getattr(sys.modules["torch"]._C, "_dynamo", None)
+    tracer = getattr(getattr(sys.modules.get("torch"), "_C", None), "_dynamo", None)
     frames: Any = getattr(tracer, "eval_frame", None)
-    if not hasattr(frames, "_FrameExecStrategy"):
-        return
-    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-    for name, module in list(sys.modules.items()):
+    for name, module in list(sys.modules.items()) if frames else ():
         if name == package or name.startswith(f"{package}."):
             for function in _functions(list(vars(module).values()), name):
                 vars(function)["_torchdynamo_disable"] = True
-                frames.set_code_exec_strategy(function.__code__, skip)
+                if hasattr(frames, "_FrameExecStrategy"):
+                    skip = frames._FrameAction.SKIP
+                    strategy = frames._FrameExecStrategy(skip, skip)
+                    frames.set_code_exec_strategy(function.__code__, strategy)
+                elif hasattr(frames, "skip_code"):
+                    for code in _with_inner_functions(function.__code__):
+                        frames.skip_code(code)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.importorskip("torch", minversion="2.5", reason="DTensor is public from torch 2.5 on")
+
 from tests.rank_checks import CHECKS
 
 ROOT = Path(__file__).parents[1]

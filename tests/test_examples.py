@@ -24,6 +24,8 @@ def as_a_script(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_example(example, monkeypatch, capsys):
+    if "DTensor" in example.read_text():
+        pytest.importorskip("torch", minversion="2.5")
     picture = ["--picture", "picture.png"] if "draws=True" in example.read_text() else []
     monkeypatch.setattr(sys, "argv", [example.name, "--small", *picture])
     runpy.run_path(str(example), run_name="__main__")

@@ -220,7 +220,7 @@ def test_clusters(convert):
     points, weights = normal(200, 4), abs(normal(200))
     labels = cluster.grid_cluster(convert(points), 1.5)
     corner = points.min(0) if convert is torch.tensor else 0
-    expected = np.unique(np.floor((points - corner) / 1.5), axis=0, return_inverse=True)[1]
+    expected = np.unique(np.floor((points - corner) / 1.5), axis=0, return_inverse=True)[1].ravel()
     assert_equal(labels, expected)
     assert_equal(cluster.grid_cluster(convert(points), [1.5] * 4), expected)
 

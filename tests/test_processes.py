@@ -14,19 +14,23 @@ from tests.programs import run
 
 def test_importing_starts_no_thread_no_cuda_and_no_compiler():
     run("""
-import sys, threading, lazyred
+import sys, threading
+at_start = set(sys.modules)  # cuda-bindings 12 has Python import it.
+import lazyred
 assert threading.active_count() == 1
-assert not {"llvmlite", "cuda", "torch", "cupy", "sympy"} & set(sys.modules)
+assert not {"llvmlite", "cuda", "torch", "cupy", "sympy"} & (set(sys.modules) - at_start)
 """)
 
 
 def test_numpy_alone_needs_no_other_library_and_no_c_compiler():
     run("""
-import os, sys, numpy as np, lazyred
+import os, sys
+at_start = set(sys.modules)
+import numpy as np, lazyred
 os.environ["PATH"] = ""
 x = np.arange(6.0).reshape(3, 2)
 assert lazyred.cdist(x, x).argmin(1).ravel().tolist() == [0, 1, 2]
-assert not {"cuda", "torch", "cupy", "sympy"} & set(sys.modules)
+assert not {"cuda", "torch", "cupy", "sympy"} & (set(sys.modules) - at_start)
 """)
 
 

@@ -105,9 +105,8 @@ def test_functions_that_only_sympy_names(target):
     ]
     found = from_sympy(sympy.Matrix(expressions), a=target.i(x), b=target.j(y)).dense()
     x, y = np.broadcast_arrays(x, y.T)
-    assert_close(
-        found, np.stack([sympy.lambdify((a, b), e, "numpy")(x, y) for e in expressions], -1)
-    )
+    references = [np.vectorize(sympy.lambdify((a, b), e, "numpy"), "d") for e in expressions]
+    assert_close(found, np.stack([reference(x, y) for reference in references], -1))
 
 
 def test_a_round_trip(target):

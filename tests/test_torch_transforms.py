@@ -149,7 +149,7 @@ def test_formulas_inside_compiled_functions(torch_target):
 
     def step(x, y, scale):
         value = energy(x, y, scale)
-        return value, *torch.autograd.grad(value, x)
+        return value, torch.autograd.grad(value, x)[0]
 
     traced = []
 

@@ -9,6 +9,7 @@ import numpy as np
 from lazyred.runtime import llvm, room, threads
 from lazyred.runtime.cache import Kernel, Memo, kernel_for
 from lazyred.runtime.executor import Compiler, Executor, Launch, Space
+from lazyred.torch_compile import hide_from_tracer
 from lazyred_codegen import scheduling
 from lazyred_codegen.cpu.entry import CANCELLED, ENTRY, FINISHING, NEXT_TASK
 from lazyred_codegen.cpu.machine import Cpu
@@ -117,3 +118,6 @@ class CpuExecutor(Executor):
 @cache
 def executor() -> CpuExecutor:
     return CpuExecutor(llvm.host())
+
+
+hide_from_tracer(__name__)

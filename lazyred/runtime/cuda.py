@@ -11,6 +11,7 @@ from lazyred.runtime.executor import Executor, Launch, Space
 from lazyred.runtime.modules import Functions, Modules
 from lazyred.runtime.nvrtc import CudaCompiler, CudaUnavailableError
 from lazyred.runtime.uploads import Uploads
+from lazyred.torch_compile import hide_from_tracer
 from lazyred_codegen import scheduling
 from lazyred_codegen.cuda.target import MOST_WORDS_BY_VALUE, PLAIN_BLOCK, SHARED_BUDGET
 from lazyred_codegen.skeletons.plan import Source, ceil_div
@@ -112,3 +113,6 @@ def _passed(table: bytes, space: Space) -> bytes:
 @cache
 def executor(number: int) -> CudaExecutor:
     return CudaExecutor(number)
+
+
+hide_from_tracer(__name__)

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from lazyred.arrays import Memory
 from lazyred.runtime import driver
 from lazyred.runtime.executor import Space
+from lazyred.torch_compile import hide_from_tracer
 
 
 def run(
@@ -81,3 +82,6 @@ class TransferSpace(Space):
 
     def download(self, address: int, into: Memory) -> None:
         driver.download(into.address, address, into.owner.nbytes)
+
+
+hide_from_tracer(__name__)

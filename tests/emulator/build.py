@@ -95,7 +95,7 @@ def _build(source: str, flags: tuple[str, ...], also_depends_on: bytes = b"") ->
             source_file, partial = library.with_suffix(".cpp"), library.with_suffix(".partial")
             source_file.write_text(source)
             result = subprocess.run(
-                [*command, source_file, "-o", partial], capture_output=True, text=True
+                [*command, source_file, "-o", partial], capture_output=True, encoding="utf-8"
             )
             if result.returncode:
                 raise BuildError(f"g++ failed:\n{result.stderr}")
