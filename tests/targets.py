@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from lazyred import LazyTensor, engine, reduction
-from lazyred.runtime import cuda
+from lazyred.runtime import cuda, llvm
 from tests import emulator
 
 
@@ -76,3 +76,7 @@ def activated(name, monkeypatch):
     yield Target(name)
     if name == "emulated":
         assert emulator.live_allocations() == 0
+
+
+def assembly(source, processor):
+    return llvm._emitted(source, processor, llvm.llvm.TargetMachine.emit_assembly)

@@ -14,6 +14,7 @@ from lazyred.runtime import cpu, llvm
 from lazyred_codegen.cpu.machine import Cpu
 from tests import dense
 from tests.dense import assert_close, assert_equal, clouds, lattice
+from tests.targets import assembly
 
 NARROWER = {"x86-64-v3": "+avx2,+fma", "x86-64-v2": "+sse4.2", "x86-64": "+sse2"}
 
@@ -55,7 +56,7 @@ def test_kernels_compile_for_aarch64(monkeypatch):
             kernels = pending.compile("cpu")
             machine = {int.from_bytes(kernel.binary[18:20], "little") for kernel in kernels}
             assert machine == {183}, "ELF's number for AArch64"
-            assert "fmla\tv" in llvm.assembly(kernels[0].source, neon)
+            assert "fmla\tv" in assembly(kernels[0].source, neon)
 
 
 def test_kernels_use_the_full_width_of_the_host():

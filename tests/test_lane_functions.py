@@ -16,6 +16,7 @@ from lazyred.runtime import llvm
 from lazyred_codegen.cpu.instructions import Module
 from lazyred_codegen.cpu.llvm import LlvmBuilder
 from lazyred_codegen.cpu.machine import Cpu
+from tests.targets import assembly
 
 Array: TypeAlias = NDArray[Any]
 
@@ -260,6 +261,6 @@ def test_compiles_with_few_calls_of_libm(cpu: Cpu, dtype: str) -> None:
 
 
 def test_the_hot_exponential_takes_seven_instructions_on_avx512() -> None:
-    code = llvm.assembly(kernel_source(["approximate_exp2"], "float32", AVX512, 16), AVX512)
+    code = assembly(kernel_source(["approximate_exp2"], "float32", AVX512, 16), AVX512)
     arithmetic = re.findall(r"^\s+v(?!mov|broadcast|zero)([a-z]+)", code, re.MULTILINE)
     assert arithmetic == ["reduceps", *["fmadd"] * 5, "scalefps"]

@@ -55,11 +55,6 @@ def compile_object(source: str, cpu: Cpu) -> bytes:
         return bytes(_emitted(source, cpu, llvm.TargetMachine.emit_object))
 
 
-def assembly(source: str, cpu: Cpu) -> str:
-    with lock:
-        return str(_emitted(source, cpu, llvm.TargetMachine.emit_assembly))
-
-
 class LoadedFunction:
     """A function of three pointers in object code. Calls release the GIL."""
 
