@@ -11,6 +11,9 @@ import numpy as np
 
 import lazyred
 
+_FEATURES = ("sse2", "sse4.2", "avx2", "fma", "avx512f", "neon")
+"""Of the hundred that a CPU reports, those that change its kernels most."""
+
 
 def cache_summary() -> str:
     info = lazyred.cache_info()
@@ -51,7 +54,9 @@ def _cpu() -> str:
 
     cpu = llvm.host()
     vectors = f"{8 * cpu.vector_bytes}-bit vectors {'with' if cpu.has_fma else 'without'} FMA"
-    return f"{cpu.name}, {vectors}, {lazyred.get_num_threads()} threads"
+    features = [name for name in _FEATURES if f"+{name}" in cpu.features.split(",")]
+    name = f"{cpu.name} ({' '.join(features)})" if features else cpu.name
+    return f"{name}, {vectors}, {lazyred.get_num_threads()} threads"
 
 
 def _gpu_compiler() -> str:

@@ -111,7 +111,7 @@ class Ranking(Reducer):
         return self.may_enter(least, threshold)
 
     def finish(self, cell: Cell, write: Write) -> None:
-        for rank in cell.arguments.builder.loop(0, cell.arguments["ranks"]):
+        for rank in cell.arguments.builder.long_loop(0, cell.arguments["ranks"], 1):
             key, column = _read(cell, rank)
             column = reported_index(column)
             value = key.builder.select(column < 0, greatest(self.dtype), self.value(key))
@@ -218,7 +218,7 @@ class RankingInMemory(Ranking):
         return cell.arguments["capacity"]
 
     def _clear(self, cell: Cell, first: Operand) -> None:
-        for slot in cell.arguments.builder.loop(first, 2 * self._size(cell)):
+        for slot in cell.arguments.builder.long_loop(first, 2 * self._size(cell), 1):
             _write(cell, slot, self.empty(cell))
         cell[_PENDING, 0] = 0
 
@@ -247,7 +247,7 @@ class RankingInMemory(Ranking):
     def _absorb(self, cell: Cell, other: Cell, first: Operand) -> None:
         """Keeps the best of this list and of the sorted one at `first` in `other`."""
         size = self._size(cell)
-        for slot in size.builder.loop(0, size):
+        for slot in size.builder.long_loop(0, size, 1):
             ours, theirs = _read(cell, slot), _read(other, first + size - 1 - slot)
             _write(cell, slot, _choose(theirs.precedes(ours), theirs, ours))
         self._untangle(cell, 0, size, mirrored=False)
