@@ -40,7 +40,9 @@ def test_too_many_operations():
 
 
 @pytest.mark.parametrize("name", ["cpu", "sm_90"])
-def test_too_many_instructions(monkeypatch, name):
+def test_too_many_instructions(monkeypatch, request, name):
+    if name != "cpu":
+        request.getfixturevalue("nvrtc")
     monkeypatch.setattr(limits, "MOST_INSTRUCTIONS", 5000)  # Reaching the real one takes seconds.
     formula, _ = products(3)
     for _ in range(30):
@@ -58,6 +60,7 @@ def test_too_wide():
         formula.sum(-1).sum(1)
 
 
+@pytest.mark.usefixtures("nvrtc")
 def test_the_limits_of_a_gpu():
     wide = (Vi(repeated(2, 1 << 31)) * Vj(repeated(2, 1 << 31))).sum(-1)
     series = Vi(repeated(2, 400)).softdtw_sqdist(Vj(repeated(2, 400)), 0.1)
