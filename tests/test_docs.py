@@ -1,8 +1,10 @@
 """Every Python block of the manual runs, and the manual is whole."""
 
+import importlib
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -34,6 +36,23 @@ def test_links_lead_somewhere(page):
             assert (
                 f"# {heading.replace('-', ' ')}" in (page.parent / link).read_text("utf-8").lower()
             )
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_commands_name_scripts_and_extras_that_exist(page):
+    text = page.read_text("utf-8")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert set(re.findall(r'"\.\[(\w+)\]"', text)) <= set(project["optional-dependencies"])
+    for script in re.findall(r"\b(?:tools|examples|tests)/[\w/-]+(?:\.py)?", text):
+        assert (ROOT / script).exists(), script
+
+
+def test_the_benchmarks_that_the_manual_names_can_be_imported():
+    """They take too long to run, but they use internal names, which may move."""
+    pytest.importorskip("torch", minversion="2.5")
+    manual = "".join(page.read_text("utf-8") for page in MANUAL)
+    for name in set(re.findall(r"python -m benchmarks\.?(\w*)", manual)):
+        importlib.import_module(f"benchmarks.{name or '__main__'}")
 
 
 def test_the_readme_lists_every_page_and_the_gallery_every_example():
