@@ -51,6 +51,11 @@ def total(x):
     return x.sum(-1, keepdim=True)
 
 
+def total_in_order(x):
+    """torch's order of addition depends on the processor, and shows where terms cancel."""
+    return sum(x.split(1, -1))
+
+
 def round_away(x):
     return torch.where((x - x.trunc()).abs() == 0.5, x + 0.5 * x.sign(), x.round())
 
@@ -159,7 +164,9 @@ CHOICES = [
 ]
 
 FUNCTIONS = [
-    *(op(name) for name in ("exp", "expm1", "sin", "cos", "atan", "tanh", "erf")),
+    *(op(name) for name in ("exp", "expm1", "sin", "cos", "atan", "tanh")),
+    # On AArch64, torch's float32 erf is 0 for subnormals.
+    op("erf", None, lambda x: x.double().erf().to(x.dtype)),
     *(op(name, on=POSITIVE) for name in ("sqrt", "log", "log1p")),
     *(op(name, on=UNIT) for name in ("tan", "asin", "acos")),
     op("rsqrt", None, rsqrt, on=POSITIVE),
@@ -173,9 +180,10 @@ FUNCTIONS = [
 ]
 
 FOLDS = [
-    *(over_components(name, **EXACT) for name in ("sum", "prod", "min", "max", "any", "all")),
+    vector("sum", lambda x: x.sum(-1), total_in_order, **EXACT),
+    *(over_components(name, **EXACT) for name in ("prod", "min", "max", "any", "all")),
     *(over_components(name, **EXACT) for name in ("argmin", "argmax")),
-    over_components("mean"),
+    vector("mean", lambda x: x.mean(-1), lambda x: total_in_order(x) / x.shape[-1]),
     over_components("var"),
     vector("std", lambda x: x.std(-1), lambda x: x.var(-1, keepdim=True).sqrt()),
     vector("sqnorm2", None, lambda x: total(x * x), **EXACT),
