@@ -33,9 +33,8 @@ def test_links_lead_somewhere(page):
     for link, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
         assert (page.parent / link).exists(), link
         if heading:
-            assert (
-                f"# {heading.replace('-', ' ')}" in (page.parent / link).read_text("utf-8").lower()
-            )
+            text = (page.parent / link).read_text("utf-8").lower()
+            assert f"#-{heading}" in text.replace(" ", "-")
 
 
 @pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
