@@ -21,27 +21,30 @@ from benchmarks import (
     scans,
     sizes,
     startup,
+    wide,
     workloads,
 )
 
 WORKLOADS = {
     name: row
-    for subject in (workloads, quantiles, scans, pruning, lists)
+    for subject in (workloads, wide, quantiles, scans, pruning, lists)
     for name, row in subject.WORKLOADS.items()
 }
 ON_GPU_ONLY = workloads.ON_GPU_ONLY
-KNOWN = [*WORKLOADS, *ON_GPU_ONLY, "startup"]
+KNOWN = [*WORKLOADS, *ON_GPU_ONLY, *wide.ON_REQUEST, "startup"]
 
 
 def _usual(device):
     if device == "cpu":
-        return [name for name in KNOWN if name not in ON_GPU_ONLY]
-    return list(dict.fromkeys([*workloads.FIRST_ON_GPU, *KNOWN]))
+        return [*WORKLOADS, "startup"]
+    return list(dict.fromkeys([*workloads.FIRST_ON_GPU, *WORKLOADS, *ON_GPU_ONLY, "startup"]))
 
 
 def _arguments():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"by default all of: {', '.join(KNOWN)}")
+    parser.add_argument(
+        "names", nargs="*", help=f"by default all but search-tokens, of: {', '.join(KNOWN)}"
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--without", nargs="+", default=[], metavar="NAME", help="peers or rows")
     parser.add_argument("--json", type=Path, help="also write each row to this file, as it goes")
@@ -82,7 +85,8 @@ def _run(row, device, machine, save):
         if row.name == "startup":
             startup.run(row, device)
         else:
-            rows.run(row, (WORKLOADS | ON_GPU_ONLY)[row.name](device), device, machine, save)
+            make = (WORKLOADS | ON_GPU_ONLY | wide.ON_REQUEST)[row.name]
+            rows.run(row, make(device), device, machine, save)
         row.outcome = rows.PASSED
     except Exception as failure:
         traceback.print_exc()

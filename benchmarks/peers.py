@@ -67,20 +67,26 @@ def compiled(function, x, y):
     return lambda: fused(x, y.T.contiguous())
 
 
-def neighbour_searches(x, y, count, p=2):
-    """Those of FAISS, scikit-learn and SciPy, which run on the CPU. They return indices."""
+def neighbour_searches(x, y, count, p=2, metric="distance"):
+    """Those of FAISS and scikit-learn, which run on the CPU. They return indices."""
     if x.is_cuda:
         return {}
     queries, points, searches = x.numpy(), y.numpy(), {}
     if is_installed("faiss"):
         import faiss
 
-        metric = faiss.METRIC_L2 if p == 2 else faiss.METRIC_L1
-        searches["FAISS"] = lambda: faiss.knn(queries, points, count, metric)[1]
-    if is_installed("sklearn"):
+        kind = faiss.METRIC_L2 if p == 2 else faiss.METRIC_L1
+        kind = kind if metric == "distance" else faiss.METRIC_INNER_PRODUCT
+
+        def stored():
+            return torch.nn.functional.normalize(y).numpy() if metric == "cosine" else points
+
+        searches["FAISS"] = lambda: faiss.knn(queries, stored(), count, kind)[1]
+    if is_installed("sklearn") and metric != "dot product":
         from sklearn.neighbors import NearestNeighbors
 
-        index = NearestNeighbors(n_neighbors=count, algorithm="brute", p=p)
+        named = "cosine" if metric == "cosine" else "minkowski"
+        index = NearestNeighbors(n_neighbors=count, algorithm="brute", metric=named, p=p)
         searches["scikit-learn"] = lambda: index.fit(points).kneighbors(queries)[1]
     return searches
 

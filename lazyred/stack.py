@@ -1,6 +1,6 @@
 """Puts the engines in their order.
 
-From the top: derivatives, the shortcut, the filter, streaming, pruning, the device.
+From the top: derivatives, the shortcut, streaming, pruning, the device.
 Everything below the first sees plain arrays, and so serves backward passes as it does forward ones.
 """
 
@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any
 
 from lazyred.engines import Engine
-from lazyred.engines.filtered import Filtered
 from lazyred.engines.local import Local
 from lazyred.engines.prepared import Shortcut
 from lazyred.engines.pruned import Pruned
@@ -24,9 +23,10 @@ def stacked(
     pruning: Pruning = AUTOMATIC,
 ) -> Engine:
     """`bar` has tqdm's keywords, if a progress bar is wanted."""
+    engine: Engine = Pruned(bottom, pruning)
     if bottom.is_rehearsal:
-        return Filtered(Pruned(bottom, pruning), pruning)
-    engine: Engine = Filtered(Streamed(Pruned(bottom, pruning), scratch_bytes, bar), pruning)
+        return engine
+    engine = Streamed(engine, scratch_bytes, bar)
     if scratch_bytes is None and bar is None:
         engine = Shortcut(engine)
     if bottom.library.name != "torch":

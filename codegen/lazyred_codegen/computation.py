@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -22,6 +22,7 @@ from lazyred_codegen.formula.graph import (
 from lazyred_codegen.formula.listing import Listing, from_listing
 from lazyred_codegen.formula.rewrites import lowered
 from lazyred_codegen.kernel.arguments import Signature
+from lazyred_codegen.kernel.evaluate import Evaluator, Place
 from lazyred_codegen.kernel.program import Program, has_own_loop
 from lazyred_codegen.reducers import Reducer
 from lazyred_codegen.skeletons.listed import EmitItem, EmitPlace
@@ -62,6 +63,9 @@ class Target(Protocol):
     long_rows: tuple[int, int]
 
     def row_limit(self, program: Program) -> int: ...
+
+    def contract(self, evaluator: Evaluator, fold: Node, place: Place) -> None:
+        """Computes a wide fold, at a pair for each lane of a team. All must ask."""
 
     def reduction(
         self, program: Program, reducer: Reducer, signature: Signature, size_class: SizeClass
@@ -106,6 +110,13 @@ class Computation:
         if shares_rows and not self.signature.is_sparse:
             return [*along_rows, SizeClass.LONG_ROWS]
         return along_rows
+
+    @cached_property
+    def gated(self) -> Computation:
+        """With a last slot for the gate of a kernel that may run in its place. The caller computes
+        the preludes."""
+        signature = self.signature._replace(slots=(*self.signature.slots, "int64"), is_gated=True)
+        return replace(self, signature=signature, preludes=())
 
     def size_class(self, target: Target, rows: int, columns: int) -> SizeClass:
         if self.reducer is None:
@@ -165,5 +176,8 @@ def prepare(job: Job) -> Computation:
     if job.reducer is None:
         return Computation(Program(formulas, False), signature, preludes=tuple(preludes))
     reducer = job.reducer(job, formulas[0])
-    program = Program(interned(reducer.inputs(formulas)), True, reducer.widest_unrolled)
+    groups = [reducer.inputs(formulas), *reducer.parts(formulas)]
+    merged = iter(interned([root for group in groups for root in group]))
+    roots, *parts = ([next(merged) for _ in group] for group in groups)
+    program = Program(roots, True, reducer.widest_unrolled, parts)
     return Computation(program, signature, reducer, preludes=tuple(preludes))

@@ -4,16 +4,17 @@ A routine's work is a number of *items* for each batch entry. One *team* does an
 with its SIMD lanes, or a GPU's warp.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Annotated, Any, TypeVar
 
 from lazyred_codegen.computation import Computation, Target
 from lazyred_codegen.formula.graph import Input, literal
 from lazyred_codegen.kernel.arguments import Arguments, Signature
 from lazyred_codegen.kernel.program import Program
-from lazyred_codegen.kernel.values import Value
+from lazyred_codegen.kernel.values import Pointer, Value
 from lazyred_codegen.skeletons.listed import EmitItem
 from lazyred_codegen.skeletons.plan import SizeClass, Source
 
@@ -51,7 +52,25 @@ def routine(emit: EmitItem, signature: Signature, lane_dtype: str = "float32") -
 
 
 def _dtypes(record: type[tuple[Any, ...]]) -> tuple[str, ...]:
-    return tuple("float64" if kind is Real else "int64" for kind in record.__annotations__.values())
+    parts = (
+        _dtypes(kind) if hasattr(kind, "_fields") else ("float64" if kind is Real else "int64",)
+        for kind in record.__annotations__.values()
+    )
+    return tuple(chain.from_iterable(parts))
+
+
+def _filled(record: type[_Numbers], values: Iterator[Value]) -> _Numbers:
+    kinds = record.__annotations__.values()
+    parts: list[Any] = [
+        _filled(k, values) if hasattr(k, "_fields") else next(values) for k in kinds
+    ]
+    return record(*parts)
+
+
+def flattened(record: Sequence[Any]) -> list[float]:
+    """Its numbers, with those of the records that it holds."""
+    parts = (flattened(part) if isinstance(part, tuple) else [part] for part in record)
+    return list(chain.from_iterable(parts))
 
 
 def with_numbers(signature: Signature, record: type[tuple[Any, ...]]) -> Signature:
@@ -63,8 +82,21 @@ def numbers(arguments: Arguments, record: type[_Numbers]) -> _Numbers:
     """That named tuple, as the kernel reads it."""
     dtypes = _dtypes(record)
     slots = enumerate(dtypes, len(arguments.signature.slots) - len(dtypes))
-    values: list[Any] = [arguments.number(Input(slot, dtype)) for slot, dtype in slots]
-    return record(*values)
+    return _filled(record, (arguments.number(Input(slot, dtype)) for slot, dtype in slots))
+
+
+def is_open(gate: Value) -> Value:
+    """`gate` is 0, or the address of a word that is positive unless the kernel is to do nothing."""
+    builder = gate.builder
+    answer = builder.variable(True, "bool")
+    with builder.when(~gate.equals(0)):
+        answer.set(builder.pointer(gate, "int64")[0] > 0)
+    return answer.get()
+
+
+def of_members(array: Pointer) -> Pointer:
+    """Each of a team's lanes reaches the element after that of the lane before."""
+    return array.across_lanes() if array.builder.lanes > 1 else array + array.builder.member()
 
 
 def each_member(first: Value, stop: Value) -> Iterator[Value]:

@@ -18,6 +18,10 @@ _CPU_TASKS = 64
 _CPU_TASK_WORK = 2_000_000
 """Operations for which a task is worth its overhead."""
 _CPU_TASK_STATE = 8 << 20
+_PACKED_POINT = 20
+"""Packing a wide vector costs about as much as contracting it with this many others."""
+_RESTART_COLUMNS = 16
+"""What a further split costs a ranking of wide vectors, for each of its K."""
 SPLIT_STATE = 256 << 20
 """Splits multiply the state; they stop at this many bytes."""
 
@@ -98,6 +102,28 @@ def _for_items(sizes: Sizes) -> Geometry:
     )
 
 
+def _evenly(cutter: Cutter, window: int, tallest: int, threads: int) -> Geometry:
+    """The tasks that end soonest, for wide vectors and a reducer that any splits suit."""
+    granule, rows = cutter.plan.tile_rows, cutter.sizes.rows
+
+    def geometry(task_rows: int, splits: int) -> Geometry:
+        task_columns = round_up(cutter.task_columns(splits, 64, task_rows, window), 16)
+        return cutter.geometry(task_rows, window, task_columns)
+
+    def cost(option: Geometry) -> float:
+        height = round_up(min(rows, option.task_rows), cutter.plan.row_granule)
+        columns = option.task_columns + _RESTART_COLUMNS * (option.K - 1)
+        # Half a task is added, since threads do not keep pace.
+        turns = ceil_div(option.tasks, threads) + (option.tasks > threads) / 2
+        return turns * (height + _PACKED_POINT) * (columns + _PACKED_POINT)
+
+    most_splits = ceil_div(2 * threads, cutter.unsplit_tasks(tallest, window))
+    heights, splits = range(tallest, 0, -granule), {1, most_splits, ceil_div(most_splits, 2)}
+    return min(
+        (geometry(height, count) for height in heights for count in sorted(splits)), key=cost
+    )
+
+
 def for_cpu(computation: Computation, plan: Plan, sizes: Sizes, threads: int) -> Geometry:
     program = computation.program
     if isinstance(computation, Routine):
@@ -116,11 +142,14 @@ def for_cpu(computation: Computation, plan: Plan, sizes: Sizes, threads: int) ->
             splits=splits,
             task_columns=task_columns,
         )
-    cutter, granule = Cutter(program, computation.reducer, plan, sizes), plan.row_granule
+    cutter, granule = Cutter(program, computation.reducer, plan, sizes), plan.tile_rows
     window = cutter.window(_CPU_TASK_STATE)
     fitting = max(1, _CPU_TASK_STATE // cutter.state_bytes(granule, window)) * granule
     fitting = granule if cutter.reducer.scatters else fitting
     tallest = min(plan.block_rows, fitting, round_up(sizes.rows, granule))
+
+    if cutter.reducer.merges_exactly and not program.is_narrow:
+        return _evenly(cutter, window, tallest, threads)
 
     # A ranking starts afresh in each split, so it gets no more of them than the threads need.
     granules = cutter.unsplit_tasks(granule, window)
@@ -130,6 +159,8 @@ def for_cpu(computation: Computation, plan: Plan, sizes: Sizes, threads: int) ->
         splits = ceil_div(_CPU_TASKS, cutter.unsplit_tasks(tallest, window))
         splits = splits if granules < _CPU_TASKS else 1
     shortest = max(64, _CPU_TASK_WORK // (tallest * program.work_per_pair))
+    if program.has_wide_output:  # Its cells are merged one by one.
+        shortest = max(shortest, 1024 * len(cutter.reducer.fields))
     task_columns = round_up(cutter.task_columns(splits, shortest, tallest, window), 16)
 
     others = cutter.unsplit_tasks(sizes.rows, window) * ceil_div(

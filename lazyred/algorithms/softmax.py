@@ -9,7 +9,8 @@ from lazyred.arrays import Array
 from lazyred.engines import Engine
 from lazyred.operands import Frame
 from lazyred.passes import kinds
-from lazyred_codegen.formula.graph import COLUMN, PAIR, Node, elementwise, where
+from lazyred_codegen.formula.graph import COLUMN, PAIR, Node, elementwise, literal, where
+from lazyred_codegen.formula.structure import concat
 from lazyred_codegen.kernel.program import NARROW
 
 
@@ -29,11 +30,15 @@ def _scaled(engine: Engine, exponent: Node, shift: Array, axis: int) -> Node:
     return elementwise("exp", exponent - as_formula(engine, shift, axis))
 
 
-def _weighted(
-    engine: Engine, exponent: Node, weight: Node, shift: Array, frame: Frame, axis: int
-) -> Array:
-    """A second pass, with one exponential for all the components of the weight."""
-    return total(engine, _scaled(engine, exponent, shift, axis) * weight, frame, axis)
+def _weighted_sums(
+    engine: Engine, exponent: Node, weight: Node, frame: Frame, axis: int
+) -> list[Array]:
+    """A shift m, and sum(w exp(x - m)). One exponential serves all the components of the weight."""
+    if axis != PAIR:
+        return engine.reduce(kinds.SOFTMAX, [exponent, weight], frame, axis)
+    shifts, sums = _weighted_sums(engine, exponent, weight, frame, longer_axis(frame))
+    (exponent, frame), (weight, _) = of_partials(engine, shifts), of_partials(engine, sums)
+    return [part[..., 0, :] for part in _weighted_sums(engine, exponent, weight, frame, COLUMN)]
 
 
 def _where_weighted(exponent: Node, weight: Node | None) -> Node:
@@ -43,8 +48,7 @@ def _where_weighted(exponent: Node, weight: Node | None) -> Node:
 
 def logsumexp(engine: Engine, formula: Node, weight: Node | None, frame: Frame, axis: int) -> Array:
     if weight is not None and weight.width > max(formula.width, NARROW):
-        _, shift, _ = shifted_sum(engine, formula, None, frame, axis)
-        summed = _weighted(engine, formula, weight, shift, frame, axis)
+        shift, summed = _weighted_sums(engine, formula, weight, frame, axis)
     elif weight is not None and engine.is_tracked([weight]):
         # A weight of 0 still has a gradient, so its term stays unless that has overflowed.
         _, shift, _ = shifted_sum(engine, _where_weighted(formula, weight), None, frame, axis)
@@ -65,8 +69,13 @@ def logsumexp(engine: Engine, formula: Node, weight: Node | None, frame: Frame, 
 
 def softmax_average(engine: Engine, formula: Node, weight: Node, frame: Frame, axis: int) -> Array:
     """Where every exponent is -inf, no term has any weight, and the result is 0."""
-    _, shift, summed = shifted_sum(engine, formula, None, frame, axis)
-    weighted = _weighted(engine, formula, weight, shift, frame, axis)
+    if formula.width == 1:
+        with_one = concat([weight, literal(1, weight.dtype)])
+        _, sums = _weighted_sums(engine, formula, with_one, frame, axis)
+        weighted, summed = sums[..., :-1], sums[..., -1:]
+    else:  # Each component has its own scores.
+        _, shift, summed = shifted_sum(engine, formula, None, frame, axis)
+        weighted = total(engine, _scaled(engine, formula, shift, axis) * weight, frame, axis)
     with np.errstate(all="ignore"):
         return weighted / engine.library.module.where(summed == 0, 1, summed)
 

@@ -5,20 +5,38 @@ from functools import partial
 from lazyred import profiling
 from lazyred.arrays import Array, Memory
 from lazyred.engines.base import Engine
-from lazyred.passes import Extent, Partials, Pass
+from lazyred.passes import Extent, Partials, Pass, kinds
 from lazyred.runtime import cache, dispatch, room, scans
 from lazyred.runtime.executor import Compiler, Listed, Shape
 from lazyred.runtime.measuring import Stopwatch, described
 from lazyred.runtime.placement import Placement
 from lazyred_codegen.computation import Computation, Job
+from lazyred_codegen.formula.graph import ROW, Node
+from lazyred_codegen.kernel.program import is_contraction
+from lazyred_codegen.reducers.store import Store
 from lazyred_codegen.skeletons.plan import Plan
 
 LONGEST_SHORT_AXIS = (1 << 31) - 1024
 """Indices up to here are kept in 32 bits, with a margin for a tile that overhangs."""
+FEWEST_TILED = 48
+"""Rows and columns of a dense result."""
 
 
-def planned(work: Pass, fast_math: bool) -> tuple[Computation, Shape]:
-    """What its kernel is generated from, and the sizes of its launch."""
+def _storing(job: Job, formula: Node) -> Store:
+    return Store(formula.dtype)
+
+
+def _suits_tiles(job: Job) -> bool:
+    """Whether a dense result is a matrix product, or like one."""
+    program = dispatch.computation_of(job).program
+    return program.width == 1 and any(map(is_contraction, program.steps))
+
+
+def planned(work: Pass, fast_math: bool, tiles: bool | None = None) -> tuple[Computation, Shape]:
+    """What its kernel is generated from, and the sizes of its launch.
+
+    `tiles` overrules the sizes in whether a dense result is computed in tiles.
+    """
     kind, listing, _, frame, axis, K, pool, _ = work
     is_listed = kind.outputs.extent is Extent.LISTED_PAIR
     if is_listed:  # The kernel sees the list as one row.
@@ -36,6 +54,10 @@ def planned(work: Pass, fast_math: bool) -> tuple[Computation, Shape]:
         is_sparse=frame.ranges is not None,
         is_listed=is_listed,
     )
+    tiles = min(rows, columns) >= FEWEST_TILED if tiles is None else tiles
+    if kind is kinds.VALUES and tiles and _suits_tiles(job):
+        # Transposed, so that lanes run along the result's last axis.
+        job, rows, columns = job._replace(reducer=_storing, axis=ROW), columns, rows
     pattern = None if frame.ranges is None else frame.pattern(axis)
     work_list = None if pattern is None else Listed(pattern, rows)
     return dispatch.computation_of(job), Shape(frame.batch, rows, columns, K, pool, work_list)
@@ -84,7 +106,7 @@ class Local(Engine):
         stopwatch.record(
             reduction=work.kind.name,
             shape=work.frame.shape(work.width),
-            plan=described(plan, reduces=work.kind.reducer is not None),
+            plan=described(plan, reduces=planned(work, self.fast_math)[0].reducer is not None),
             pairs=0 if isinstance(work.frame, Partials) else work.pairs,
         )
         return outputs
@@ -97,13 +119,15 @@ class Rehearsal(Local):
         self, placement: Placement, fast_math: bool, compiler: Compiler | None = None
     ) -> None:
         super().__init__(placement, fast_math, is_rehearsal=True)
-        self._compiler = compiler
+        self.compiler = compiler
         if compiler is not None:
             self.processor = compiler.kind
         self.kernels: dict[cache.Kernel, None] = {}
 
     def run(self, work: Pass) -> list[Array]:
-        computation, _ = planned(work, self.fast_math)
+        if work.kind is kinds.VALUES:
+            self.compile(planned(work, self.fast_math, tiles=True)[0])
+        computation, _ = planned(work, self.fast_math, tiles=False)
         return self._rehearsed(computation, new_outputs(work, computation, self.placement))
 
     def scan(self, call: scans.ScanCall, lines: Array) -> Array:
@@ -111,7 +135,7 @@ class Rehearsal(Local):
         return self._rehearsed(computation, scans.new_outputs(call, lines.shape))[0]
 
     def compile(self, computation: Computation, is_listed: bool = True) -> None:
-        kernels = [] if self._compiler is None else self._compiler.kernels(computation)
+        kernels = [] if self.compiler is None else self.compiler.kernels(computation)
         if is_listed:
             self.kernels.update(dict.fromkeys(kernels))
 

@@ -15,11 +15,17 @@ if TYPE_CHECKING:
     from lazyred.engines.pruned_pass import PrunedPass
 
 FEWEST_PAIRS = 1 << 22
-"""No formula repays the launches below this, so such calls are spared all further thought."""
+"""No narrow formula repays the launches below this, so such calls are spared further thought."""
+_LEAST_WIDE_WORK = 1 << 27
+"""Likewise for any formula, in pairs times components."""
+
+
+def _is_wide_and_large(work: Pass) -> bool:
+    return work.pairs * max(line[3] for line in work.listing.lines) >= _LEAST_WIDE_WORK
 
 
 class Pruned(Layer):
-    """Runs a pass as a walk down a tree of boxes, or through a screen, where one of them pays."""
+    """Runs a pass as a walk down a tree of boxes, through a filter or a screen, where one pays."""
 
     def __init__(self, inner: Engine, pruning: Pruning) -> None:
         super().__init__(inner)
@@ -50,7 +56,7 @@ class Pruned(Layer):
             return "prune=False"
         if self.is_rehearsal:
             return None
-        if work.pairs < (1 if mode is True else FEWEST_PAIRS):
+        if work.pairs < (1 if mode is True else FEWEST_PAIRS) and not _is_wide_and_large(work):
             return "too few pairs"
         return "too many points" if max(work.kept, work.reduced) > LONGEST_SHORT_AXIS else None
 
@@ -58,12 +64,17 @@ class Pruned(Layer):
         """Its outputs, or else why it must visit every pair."""
         if isinstance(self.inner, Rehearsal):
             outputs = self.inner.run(work)
-            for computation in self._analysed(work).computations(self.processor):
+            compiler = self.inner.compiler
+            for computation in self._analysed(work).computations(compiler) if compiler else ():
                 self.inner.compile(computation, is_listed=self._pruning.mode is True)
             return outputs
         if self.placement.leaves_the_gpu:
             return self.placement.through_host(partial(self._on_host, work), work.operands)
-        return self._analysed(work).run()
+        analysed = self._analysed(work)
+        if not isinstance(outcome := analysed.run(), str):
+            return outcome
+        # Its vectors are wide, so what the filter says tells more.
+        return analysed.searcher if isinstance(analysed.searcher, str) else outcome
 
     def _on_host(self, work: Pass, placement: Placement, operands: list[Array]) -> list[Array]:
         engine = Pruned(Local(placement, self.fast_math), self._pruning)

@@ -4,10 +4,14 @@ from functools import cached_property, partial
 
 from lazyred import profiling
 from lazyred.arrays import HOST, Array
+from lazyred.engines.filtering import filter_for, searcher_for
 from lazyred.engines.local import new_outputs, planned
 from lazyred.engines.pruning import Pruning
 from lazyred.passes import Pass
 from lazyred.runtime.cache import Memo
+from lazyred.runtime.executor import Compiler
+from lazyred.runtime.filtering import probes
+from lazyred.runtime.filtering.searches import Searcher
 from lazyred.runtime.measuring import Stopwatch, described
 from lazyred.runtime.placement import Placement
 from lazyred.runtime.pruning import screens, trials
@@ -57,6 +61,8 @@ class PrunedPass:
     def run(self) -> list[Array] | str:
         """Its outputs, or else why it must visit every pair."""
         self._stopwatch = Stopwatch(self._placement) if profiling.reports else None
+        if isinstance(searcher := self.searcher, Searcher):
+            return self._filtered(searcher)
         obstacle = self._obstacle_to_a_walk()
         is_tried_here = obstacle is None and not self._is_forced and self._placement.home == HOST
         if is_tried_here and trials.likely_cost(self._walker) >= 1:
@@ -69,19 +75,24 @@ class PrunedPass:
 
     def has_a_method(self) -> bool:
         may_walk = self._obstacle_to_a_walk() is None
-        return may_walk or self._has_short_intervals() or self._is_worth_a_screen()
+        may_filter = self.searcher == probes.UNTRIED or isinstance(self.searcher, Searcher)
+        return may_walk or may_filter or self._has_short_intervals() or self._is_worth_a_screen()
 
     def likely_share(self) -> float:
         return 1.0 if self._obstacle_to_a_walk() else min(1.0, trials.likely_cost(self._walker))
 
-    def computations(self, processor: str) -> list[Computation]:
+    def computations(self, compiler: Compiler) -> list[Computation]:
         """All that it may launch at any size, besides its own."""
         pruner, obstacle, screen, has_ordered_mask = self._methods
         found: list[Computation] = []
-        is_sparse = self._work.frame.ranges is not None
+        is_sparse, is_cpu = self._work.frame.ranges is not None, compiler.kind == "cpu"
+        if self._work.K <= LARGEST_K and not self._computation.program.is_narrow:
+            filter_ = filter_for(self._computation, compiler)
+            if not isinstance(filter_, str):
+                found += [*filter_.routines, *([] if is_cpu else [self._computation.gated])]
         if pruner is not None and (self._is_forced or obstacle is None):
             found += [*pruner.coordinates.values(), pruner.tree.level, pruner.walk]
-            found.append(partition(pruner.coordinate_dtype) if processor == "cpu" else pruner.gated)
+            found.append(partition(pruner.coordinate_dtype) if is_cpu else self._computation.gated)
             found += [pruner.sparse_walk] if is_sparse else []
         if pruner is not None and is_sparse:
             found += [pruner.tree.level, pruner.sweep]
@@ -90,6 +101,17 @@ class PrunedPass:
         return found
 
     # Choosing, from the formula and the sizes.
+
+    @cached_property
+    def searcher(self) -> Searcher | str | None:
+        """Or else why its wide vectors are not filtered. None if it has none."""
+        if self._computation.program.is_narrow:
+            return None
+        if self._work.K > LARGEST_K:
+            return self._methods.obstacle
+        if self._methods.has_ordered_mask and self._is_worth_a_screen():
+            return "a screen skips whole blocks"
+        return searcher_for(self._call, self._is_forced)
 
     def _obstacle_to_a_walk(self) -> str | None:
         pruner, obstacle, screen, _ = self._methods
@@ -149,6 +171,20 @@ class PrunedPass:
             self._record("gated", None, _FAILED_TRIAL)
         else:
             self._record(f"a walk, {walker.team_size} rows a team", visits)
+        return [output.owner for output in outputs]
+
+    def _filtered(self, searcher: Searcher) -> list[Array]:
+        outputs = new_outputs(self._work, self._computation, self._placement)
+        counts = self._call.empty((3,), "int64") if self._stopwatch else None
+        if counts is not None:
+            counts.owner[...] = 0
+        searcher.run(outputs, not self._is_forced, counts)
+        if counts is not None and self._total(counts.owner[1:2]) <= 0:
+            self._record("gated", None, _FAILED_TRIAL)
+        elif counts is not None:
+            (instruction, *_), tile = searcher.filter.multiplier, searcher.filter.multiplier.tile
+            plan = f"8-bit codes, {instruction.name}, tile {tile.rows} x {tile.across}"
+            self._record(plan, counts.owner[2:])
         return [output.owner for output in outputs]
 
     def _swept(self) -> list[Array]:

@@ -7,10 +7,12 @@ from functools import cache
 from lazyred.passes import outputs
 from lazyred.passes.joins import Combine, KeepBest, KeepPools, ReduceAgain
 from lazyred.passes.records import Derivative, Kind
+from lazyred_codegen.computation import Job
 from lazyred_codegen.formula.graph import Node, components, elementwise, where
-from lazyred_codegen.formula.structure import look_up
-from lazyred_codegen.kernel.program import NARROW
+from lazyred_codegen.formula.structure import concat, look_up, take
+from lazyred_codegen.kernel.program import NARROW, parts_of
 from lazyred_codegen.reducers import Bracket, Extremum, LogSumExp, Product, Sum, ranking
+from lazyred_codegen.reducers.exponentials import ShiftedSums, Softmax
 from lazyred_codegen.reducers.histogram import Counts, CountsOfAllRows, Histogram
 from lazyred_codegen.reducers.pools import Collect
 
@@ -27,6 +29,20 @@ def _shifted_exponential(formulas: Sequence[Node], shift: Node) -> tuple[Node, N
     exponent, *weight = formulas
     term = elementwise("exp", exponent - shift)
     return term * weight[0] if weight else term, None
+
+
+def _shifted_products(formulas: Sequence[Node], shift: Node) -> tuple[Node, None]:
+    exponent, weight = formulas
+    term = elementwise("exp", exponent - take(shift, 0, exponent.width))
+    parts = parts_of(weight) if exponent.width == 1 else [weight]
+    return concat([term * part for part in parts]), None
+
+
+def _shifted_sums(job: Job, exponent: Node) -> ShiftedSums:
+    width = max(formula.width for formula in job.formulas())
+    if exponent.width == width:
+        return ShiftedSums(exponent.dtype, job.fast_math)
+    return Softmax(exponent.dtype, job.fast_math, in_double=width <= Softmax.widest_unrolled)
 
 
 _LINEAR = Derivative(output=0, needs=None, linearised=_term)
@@ -55,6 +71,13 @@ LOGSUMEXP = Kind(
     outputs=outputs.PER_ROW,
     join=ReduceAgain(outputs=(1, 2)),
     derivative=Derivative(output=2, needs=1, linearised=_shifted_exponential),
+)
+SOFTMAX = Kind(
+    name="softmax",
+    reducer=_shifted_sums,
+    outputs=outputs.PER_ROW,
+    join=ReduceAgain(outputs=(0, 1)),
+    derivative=Derivative(output=1, needs=0, linearised=_shifted_products),
 )
 
 # A selection has no derivative: its pairs are listed, and evaluated again.

@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
@@ -11,11 +11,14 @@ from lazyred.runtime.cache import Kernel, Memo, kernel_for
 from lazyred.runtime.executor import Compiler, Executor, Launch, Space
 from lazyred.torch_compile import hide_from_tracer
 from lazyred_codegen import scheduling
+from lazyred_codegen.computation import Computation
 from lazyred_codegen.cpu.entry import CANCELLED, ENTRY, FINISHING, NEXT_TASK
 from lazyred_codegen.cpu.machine import Cpu
+from lazyred_codegen.cpu.multipliers import multiplier_for
 from lazyred_codegen.cpu.target import CpuTarget
+from lazyred_codegen.filtering.multipliers import Multiplier
 from lazyred_codegen.reducers.ranking import sorting_work
-from lazyred_codegen.skeletons.plan import Source, round_up
+from lazyred_codegen.skeletons.plan import SizeClass, Source, round_up
 
 # In operations, of which a core does some 10^10 a second.
 _WORTH_A_THREAD = 3_000_000
@@ -42,6 +45,9 @@ class HostSpace(Space):
         self._blocks.append(data)  # Bytes cannot change, and kernels only read a copy.
         return np.frombuffer(data, np.uint8).ctypes.data
 
+    def peek(self, address: int) -> int:
+        return ctypes.c_int64.from_address(address).value
+
 
 class _Scratch(threading.local):
     """Kept between calls: fresh pages would cost a small reduction more than its arithmetic."""
@@ -63,10 +69,22 @@ _scratch = _Scratch()
 
 class CpuCompiler(Compiler):
     kind = "cpu"
+    target: CpuTarget
 
     def __init__(self, cpu: Cpu) -> None:
         self.cpu = cpu
         self.target = CpuTarget(cpu)
+
+    @cached_property
+    def multiplier(self) -> Multiplier | None:
+        return multiplier_for(self.cpu)
+
+    def variant(self, computation: Computation, sizes: scheduling.Sizes) -> SizeClass:
+        return self.target.size_class(computation, sizes.rows, sizes.columns)
+
+    def variants(self, computation: Computation) -> list[SizeClass]:
+        more = [SizeClass.LONG_ROWS] if self.target.streams_columns(computation) else []
+        return [*computation.size_classes, *more]
 
     def team_size(self, dtype: str) -> int:
         return self.cpu.lanes(dtype)

@@ -4,7 +4,7 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from math import prod
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from lazyred.arrays import Memory
 from lazyred.runtime.cache import Kernel, Memo, logger
@@ -16,6 +16,9 @@ from lazyred_codegen.kernel.arguments import ADDRESSES, Geometry
 from lazyred_codegen.scheduling import Sizes
 from lazyred_codegen.skeletons.plan import Plan, Source
 
+if TYPE_CHECKING:
+    from lazyred_codegen.filtering.multipliers import Multiplier
+
 
 class Compiler(ABC):
     """Turns computations into kernels for one target. It needs no such device."""
@@ -23,6 +26,11 @@ class Compiler(ABC):
     target: Target
     kind: str
     """Either "cpu" or "gpu"."""
+
+    @property
+    @abstractmethod
+    def multiplier(self) -> "Multiplier | None":
+        """How it multiplies 8-bit codes, if it can."""
 
     @abstractmethod
     def compile(self, source: str) -> Kernel: ...
@@ -35,13 +43,13 @@ class Compiler(ABC):
     def item_columns(self, cost: int) -> int:
         """What a routine is launched with, besides a row for each item."""
 
+    @abstractmethod
     def variant(self, computation: Computation, sizes: Sizes) -> Hashable:
-        """Which of a computation's kernels suits these sizes: by default, their size class."""
-        return computation.size_class(self.target, sizes.rows, sizes.columns)
+        """Which of a computation's kernels suits these sizes."""
 
+    @abstractmethod
     def variants(self, computation: Computation) -> Sequence[Hashable]:
         """All that `variant` can give."""
-        return computation.size_classes
 
     def source(self, computation: Computation, variant: Any) -> Source:
         return computation.source(self.target, variant)
@@ -75,6 +83,10 @@ class Space(ABC):
     @abstractmethod
     def copy(self, data: bytes) -> int:
         """The address of a copy, which kernels may read."""
+
+    def peek(self, address: int) -> int | None:
+        """The int64 there, if that takes no wait."""
+        return None
 
 
 class WorkList(Protocol):

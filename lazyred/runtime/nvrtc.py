@@ -11,9 +11,11 @@ from typing import Any
 from lazyred.runtime.cache import Kernel, kernel_for
 from lazyred.runtime.executor import Compiler
 from lazyred_codegen.computation import Computation
+from lazyred_codegen.cuda.multipliers import multiplier_for
 from lazyred_codegen.cuda.source import WARP
 from lazyred_codegen.cuda.target import CudaTarget, source_of
 from lazyred_codegen.cuda.variants import Variant, all_variants
+from lazyred_codegen.filtering.multipliers import Multiplier
 from lazyred_codegen.scheduling import Sizes
 from lazyred_codegen.skeletons.plan import Source
 
@@ -136,6 +138,10 @@ class CudaCompiler(Compiler):
             )
         self.code = code
         self.target = CudaTarget()
+
+    @property
+    def multiplier(self) -> Multiplier | None:
+        return multiplier_for(int(self.code.partition("_")[2]))
 
     def variant(self, computation: Computation, sizes: Sizes) -> Variant:
         return _variant(self.target, computation, sizes)

@@ -9,7 +9,7 @@ from lazyred.runtime.executor import Executor, Listed, Shape, Space
 from lazyred.runtime.placement import Placement
 from lazyred.sparse.pattern import Pattern
 from lazyred_codegen.computation import Computation
-from lazyred_codegen.routines import Routine
+from lazyred_codegen.routines import Routine, flattened
 
 
 class Launcher(NamedTuple):
@@ -35,7 +35,17 @@ class Launcher(NamedTuple):
         """`cost` is roughly the instructions that a team takes for an item."""
         if items and 0 not in self.batch:
             shape = Shape(self.batch, items, self.executor.compiler.item_columns(cost), K, pool)
-            self.executor.run(routine, [*self.operands, *numbers], shape, outputs, self.space)
+            operands = [*self.operands, *flattened(numbers)]
+            self.executor.run(routine, operands, shape, outputs, self.space)
+
+    def unless_open(self, gate: int, call: "Call", outputs: Sequence[int]) -> None:
+        """Runs the call's usual kernel if the gate is shut. The host does not wait for a GPU."""
+        computation, operands = call.computation, self.operands
+        if (word := self.space.peek(gate)) is None:
+            computation, operands = computation.gated, [*operands, gate]
+        if word is None or word <= 0:
+            launch = self.executor.planned(computation, call.shape)
+            self.executor.launch(launch.over(self.batch, operands, outputs), self.space)
 
 
 Launches: TypeAlias = Callable[[Launcher, Sequence[int], Sequence[int]], None]

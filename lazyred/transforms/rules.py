@@ -20,7 +20,7 @@ from lazyred_codegen.formula.derivatives import jvp, vjp
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Input, Node, array, walk, where
 from lazyred_codegen.formula.listing import Listing, from_listing, to_listing
 from lazyred_codegen.formula.structure import concat
-from lazyred_codegen.kernel.program import NARROW
+from lazyred_codegen.kernel.program import MOST_PARTS, NARROW
 
 SumBySegment: TypeAlias = Callable[[Array, Array, int], Array]
 """Adds values (*batch, P, width) into that many segments, in an order that always is the same."""
@@ -104,8 +104,17 @@ def needed_output(work: Pass, outputs: Sequence[Array]) -> Array:
 # Reverse mode.
 
 
+def _can_share_a_pass(leaves: Sequence[Node], kind: Kind) -> bool:
+    """Narrow gradients are unrolled together. Beside a wide one, each gets a loop over the same
+    scores. Gradients along different axes never share: one of them would need atomic sums."""
+    if sum(leaf.width for leaf in leaves) <= NARROW:
+        return True
+    has_wide = any(leaf.width > NARROW for leaf in leaves)
+    return kind is kinds.SUM and has_wide and len(leaves) <= MOST_PARTS
+
+
 def _derive_backward(original: _Original, wanted: Sequence[bool], longer: int) -> list[_Derived]:
-    """The passes that give the gradients of the `wanted` operands. Narrow ones share a pass."""
+    """The passes that give the gradients of the `wanted` operands."""
     formula, weight = original.linearised()
     cotangent = original.cotangent(formula)
 
@@ -129,7 +138,7 @@ def _derive_backward(original: _Original, wanted: Sequence[bool], longer: int) -
         else:
             kind, axis = kinds.SUM, PAIR ^ leaf.axes if leaf.axes else parameter_axis
         groups = passes[kind, axis, leaf.dtype]
-        fitting = [g for g in groups if sum(n.width for n in g) + leaf.width <= NARROW]
+        fitting = [group for group in groups if _can_share_a_pass([*group, leaf], kind)]
         if fitting:
             fitting[0].append(leaf)
         else:

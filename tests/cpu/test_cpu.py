@@ -12,6 +12,7 @@ import lazyred
 from lazyred import Vi, Vj, cdist, reduction
 from lazyred.runtime import cpu, llvm
 from lazyred_codegen.cpu.machine import Cpu
+from lazyred_codegen.cpu.target import CpuTarget
 from tests.support import dense
 from tests.support.dense import assert_close, assert_equal, clouds, lattice
 from tests.support.targets import assembly
@@ -47,6 +48,18 @@ def test_narrower_vectors(rows, width, dtype):
         assert_equal(formula.argKmin(count, 1), dense.ranked(matrix, count)[1])
 
 
+def test_a_sweep_in_two_loops_has_the_bits_of_one(monkeypatch):
+    x, y = clouds(70, 301, 3)
+    distances, results = cdist(x, y), []
+    for cuts_sweeps in (True, False):
+        executor = cpu.CpuExecutor(llvm.host())
+        executor.compiler.target = CpuTarget(llvm.host(), cuts_sweeps)
+        monkeypatch.setattr(cpu, "executor", lambda executor=executor: executor)
+        with lazyred.profile():  # No launch is remembered under it.
+            results.append([((1 + distances) * (-distances).exp()) @ y, (-distances).logsumexp(1)])
+    assert_equal(np.hstack(results[0]), np.hstack(results[1]))
+
+
 def test_kernels_compile_for_aarch64(monkeypatch):
     neon = Cpu("aarch64-unknown-linux-gnu", "generic", "+neon")
     monkeypatch.setattr(reduction, "compiler_for", lambda _: cpu.CpuCompiler(neon))
@@ -56,7 +69,6 @@ def test_kernels_compile_for_aarch64(monkeypatch):
             kernels = pending.compile("cpu")
             machine = {int.from_bytes(kernel.binary[18:20], "little") for kernel in kernels}
             assert machine == {183}, "ELF's number for AArch64"
-            # Where the host gains from the filter, its kernels come first.
             assert "fmla\tv" in assembly(kernels[-1].source, neon)
     assert len(cdist(*clouds(4, 40, 3)).argmin(1, prune=True, call=False).compile("cpu")) > 3
 

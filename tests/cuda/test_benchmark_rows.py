@@ -8,7 +8,7 @@ import torch
 
 import lazyred
 from benchmarks import __main__ as command
-from benchmarks import limits, measure, peers, rows, sizes, skipped, workloads
+from benchmarks import limits, measure, peers, rows, sizes, skipped, sweep, workloads
 
 
 @pytest.mark.parametrize(
@@ -68,3 +68,10 @@ def test_the_rows_of_skipped_pairs_skip_most(name):
     with lazyred.profile() as report:
         skipped.WORK[name](lazyred.cdist(*points, metric="sqeuclidean"))
     assert 0 < report.pairs < 4000**2 / 5
+
+
+def test_the_sweep_runs(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["sweep", "--tiny"])
+    monkeypatch.setattr(sizes, "is_tiny", False)
+    sweep.main()
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == [*sweep.SWEEPS]

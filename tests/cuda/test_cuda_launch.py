@@ -9,7 +9,12 @@ import numpy as np
 import pytest
 
 from lazyred import Vi, Vj, cdist
+from lazyred.engines.filtering import filter_for
+from lazyred.passes import kinds
 from lazyred.runtime import cuda, driver
+from lazyred.runtime.dispatch import computation_of
+from lazyred_codegen.computation import Job
+from lazyred_codegen.formula.listing import to_listing
 from tests.conftest import has_gpu
 from tests.support import dense, emulator
 from tests.support.dense import assert_close, assert_equal, clouds, lattice
@@ -36,6 +41,20 @@ def test_every_architecture_compiles_without_spills(nvrtc, architecture):
         for cubin, log in pool.starmap(nvrtc.compile_cubin, jobs):
             assert cubin.startswith(b"\x7fELF")
             assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
+
+
+@pytest.mark.parametrize(
+    ("architecture", "instruction"), [("sm_75", "__dp4a"), ("sm_90", "mma.sync")]
+)
+def test_the_filter_compiles_without_spills(nvrtc, architecture, instruction):
+    formula = Vi(np.ones((2, 40), "float32")).sqdist(Vj(np.ones((9, 40), "float32")))
+    job = Job(to_listing([formula._node])[0], kinds.KMIN.reducer, 0, True, K=9)
+    compiler = nvrtc.CudaCompiler(architecture)
+    search = filter_for(computation_of(job), compiler).search
+    source = compiler.source(search, compiler.variants(search)[0]).text
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        _, log = pool.apply(nvrtc.compile_cubin, (source, architecture, "--ptxas-options=-v"))
+    assert instruction in source and set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
 
 
 @pytest.mark.parametrize("exponent", [1e-50, 1e39])

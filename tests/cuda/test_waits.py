@@ -9,9 +9,9 @@ import torch
 
 import lazyred
 from lazyred import Vi, Vij, Vj
-from lazyred.engines import filtered
 from lazyred.numpy import Genred
 from lazyred.runtime import constants
+from lazyred.runtime.filtering import probes
 from tests.support.dense import assert_close, lattice
 from tests.support.public_calls import REDUCTIONS
 from tests.support.strict import gpu
@@ -143,14 +143,14 @@ def test_a_large_mask_waits_but_not_in_a_capture(device_target, waits, monkeypat
     assert_close(device_target.captured(lambda: function(*arrays)), function(X, Y))
 
 
-def test_the_filter_waits_once_and_steps_aside_in_a_capture(device_target, waits, monkeypatch):
+def test_the_filter_waits_only_for_its_first_check(device_target, waits, monkeypatch):
     def nearest(x, y):
-        return Vi(x).sqdist(Vj(y)).Kmin_argKmin(2, 1)
+        return Vi(x).sqdist(Vj(y)).Kmin_argKmin(2, 1, prune=True)
 
     points = lattice(20, 30, 64)
-    expected = nearest(*points)
-    monkeypatch.setitem(filtered.LEAST_WORK, "gpu", 0)
-    monkeypatch.setitem(filtered._COLUMNS_PER_CANDIDATE, "gpu", 0)
-    assert waits(nearest, points) == ["a copy to the host"]
-    arrays = [device_target.array(part) for part in points]
+    expected, arrays = nearest(*points), [device_target.array(part) for part in points]
+    monkeypatch.setattr(probes, "_verdicts", {})
+    assert_close(device_target.captured(lambda: nearest(*arrays))[0], expected[0])
+    assert waits(nearest, points) == ["a result for host arrays"]
+    assert not waits(nearest, points)
     assert_can_be_captured(device_target, nearest, arrays, expected)

@@ -81,4 +81,4 @@ def test_it_is_chosen_only_for_a_mask():
         attention(q, q, q, MASKS["band"][0])
         (Vi(q) | Vj(q)).logsumexp(1)
     notes = [record.notes["pruning"] for record in report.passes]
-    assert notes == ["applied", "applied", "its vectors are wide"]
+    assert notes == ["applied", "this reduction needs every pair"]

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 
 import lazyred
 from lazyred import LazyTensor, Pm, Vi, Vj
+from lazyred.engines import local
 from tests.support import dense
 from tests.support.dense import assert_close, assert_equal, clouds, lattice, normal
 from tests.support.targets import numpy
@@ -165,3 +167,56 @@ def test_concatenated_terms_are_each_computed_once(count):
     with lazyred.profile() as report:
         total()
     assert "chunk" not in report.passes[0].plan
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(48, 50), (70, 515)])
+def test_a_dense_matrix_is_computed_in_tiles(target, monkeypatch, rows, columns):
+    x, y = normal(2, rows, 131), normal(columns, 131, seed=1)
+    with lazyred.profile() as report, target.large():
+        tiled = target.squared_distances(x, y).dense()
+    assert "tile" in report.passes[0].plan
+    assert_close(tiled, np.stack([dense.squared_distances(entry, y) for entry in x]))
+    monkeypatch.setattr(local, "FEWEST_TILED", 1000)
+    with target.large():
+        assert_equal(target.squared_distances(x, y).dense(), numpy(tiled))
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_one_query_fills_the_lanes_with_columns(rows):
+    x, y = lattice(rows, 1003, 150, extent=3)
+    formula, matrix = Vi(x).sqdist(Vj(y)), dense.squared_distances(x, y)
+    with lazyred.profile() as report:
+        assert_equal(formula.argKmin(5, 1), dense.ranked(matrix, 5)[1])
+        assert_close((-formula / 99).logsumexp(1)[:, 0], np.log(np.exp(-matrix / 99).sum(1)))
+    assert all(record.plan.startswith("long rows") for record in report.passes)
+
+
+@pytest.mark.parametrize(("width", "outputs"), [(3, 2), (21, 70)])
+def test_attention_computes_its_scores_once_for_each_axis(torch_target, width, outputs):
+    # Keys grow, so that the shift is raised in later blocks.
+    arrays = (
+        normal(35, width),
+        normal(300, width) * np.linspace(0, 3, 300)[:, None],
+        normal(300, outputs),
+    )
+    arrays = [array.astype("float64") for array in (*arrays, np.array([0.7]))]
+    q, k, v, scale = inputs = [torch_target.tensor(array, True) for array in arrays]
+    with lazyred.profile() as report, torch_target.large():
+        result = ((Vi(q) | Vj(k)) * Pm(scale)).sumsoftmaxweight(Vj(v), dim=1)
+        gradients = torch.autograd.grad(result.square().sum(), inputs)
+    assert [record.reduction for record in report.passes] == ["softmax", "sum", "sum"]
+    q, k, v, scale = inputs = [torch.tensor(array, requires_grad=True) for array in arrays]
+    expected = (q @ k.T * scale).softmax(1) @ v
+    assert_close(result, numpy(expected))
+    for found, wanted in zip(
+        gradients, torch.autograd.grad(expected.square().sum(), inputs), strict=True
+    ):
+        assert_close(found, numpy(wanted), 1e-10)
+
+
+def test_a_part_does_not_reach_into_the_next(target):
+    x, y = clouds(5, 9, 18)
+    y[2, -1] = np.inf
+    result = numpy((target.i(x) * target.j(y)).concat(target.i(x) + target.j(y)[0]).sum(1))
+    assert_close(result[:, 18:], (x[:, None] + y[:, :1]).sum(1))
+    assert_close(result[:, :17], (x[:, None] * y)[..., :17].sum(1))

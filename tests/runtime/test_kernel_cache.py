@@ -138,7 +138,7 @@ def test_compile_fills_the_cache_for_every_size_class(folder, target, width):
 
     name = "cpu" if target.is_cpu else cuda.executor(0).gpu.architecture
     kernels = nearest(lattice(2, 2, width)).compile(name)
-    assert len(kernels) == (3 if target.is_cpu or width == 3 else 8)
+    assert len(kernels) == (3 if width == 3 else 4 if target.is_cpu else 8)
     assert all(isinstance(k.source, str) and isinstance(k.binary, bytes) for k in kernels)
     compiled = lazyred.cache_info().compiled
     cache.forget()

@@ -23,7 +23,6 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 import lazyred
 from lazyred import LazyTensor, Vi, Vij, Vj
 from lazyred.algorithms import best_pairs, order_statistics, sampling
-from lazyred.engines import filtered
 from tests.support.dense import lattice, normal
 from tests.support.manual import define_the_union
 
@@ -259,15 +258,11 @@ def torch_own_layouts(mesh):
 
 @check
 def wide_neighbours_through_the_filter(mesh):
-    cut = [600] * mesh.size()
-    x, y = lattice(sum(cut), sum(cut), 64, 2)
-    with (
-        mock.patch.dict(filtered.LEAST_WORK, cpu=0),
-        mock.patch.object(filtered, "_helps_this_cpu", lambda: True),
-    ):
-        compare(
-            mesh, lambda x, y: Vi(x).sqdist(Vj(y)).Kmin_argKmin(2, 1), (x, y), (cut, cut), cut, 0
-        )
+    def nearest(x, y):
+        return Vi(x).sqdist(Vj(y)).Kmin_argKmin(2, 1, prune=True)
+
+    cut = [60] * mesh.size()
+    compare(mesh, nearest, lattice(sum(cut), sum(cut), 64, 2), (cut, cut), cut, 0)
 
 
 def in_pieces():

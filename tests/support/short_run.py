@@ -14,7 +14,7 @@ import pytest
 
 MOST_TELLING = (
     *("test_gpu.py", "test_wide.py", "test_reductions.py", "test_waits.py", "test_devices.py"),
-    *("test_euclidean_filter.py", "test_gradients.py", "test_ranges.py", "test_quantiles.py"),
+    *("test_filter.py", "test_gradients.py", "test_ranges.py", "test_quantiles.py"),
 )
 
 

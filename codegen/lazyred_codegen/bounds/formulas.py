@@ -38,14 +38,15 @@ def bounds(
     roots: Sequence[Node],
     of_term: Callable[[Node], Intervals],
     unbounded: Container[Node] = (),
+    is_derived: Callable[[Node], bool] = is_of_pair,
 ) -> list[Intervals]:
-    """No code is spent on the `unbounded` nodes."""
+    """No code is spent on the `unbounded` nodes. Terms are those that are not derived."""
     cases: tuple[dict[Node, Intervals], ...] = ({}, {})
     known: dict[Node, Intervals] = {}
     step_of: dict[Node, Node] = {}
-    for node in walk(roots, lambda node: is_of_pair(node) and node not in unbounded):
+    for node in walk(roots, lambda node: is_derived(node) and node not in unbounded):
         steps = {step_of[arg] for arg in node.args if arg in step_of}
-        if not is_of_pair(node):
+        if not is_derived(node):
             known[node] = of_term(node)
         elif not node.args or node in unbounded:
             known[node] = [anything(builder, node.dtype)]

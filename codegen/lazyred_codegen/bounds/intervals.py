@@ -10,7 +10,7 @@ from functools import reduce
 from math import inf
 from typing import NamedTuple
 
-from lazyred_codegen.dtypes import greatest, is_float, least
+from lazyred_codegen.dtypes import ITEM_BYTES, greatest, is_float, least
 from lazyred_codegen.kernel.builder import Builder
 from lazyred_codegen.kernel.values import Value
 
@@ -116,8 +116,9 @@ def corners(operation: Callable[[Value, Value], Value], a: Interval, b: Interval
     return [operation(x, y) for x in a.ends for y in b.ends]
 
 
-def _is_within(bits: int, *intervals: Interval) -> Value:
-    """Of integers, which wrap when they overflow."""
+def _is_within(share: float, *intervals: Interval) -> Value:
+    """Whether integers, which wrap when they overflow, need just that share of their digits."""
+    bits = int(share * (8 * ITEM_BYTES[intervals[0].dtype] - 2))
     tests = [(x.low > -(1 << bits)) & (x.high < 1 << bits) for x in intervals]
     return reduce(operator.and_, tests)
 
@@ -136,7 +137,7 @@ def absolute(x: Interval) -> Interval:
 def add(a: Interval, b: Interval) -> Interval:
     low, high, nan = a.low + b.low, a.high + b.high, any_of(a.nan, b.nan)
     if not is_float(a.dtype):
-        return only_if(_is_within(62, a, b), Interval(low, high, nan))
+        return only_if(_is_within(1, a, b), Interval(low, high, nan))
     if a.is_unsigned and b.is_unsigned:
         return Interval(low, high, nan, is_unsigned=True)
     return between(low, high, (low + high).is_nan(), a, b)  # As it is where infinities may cancel.
@@ -145,7 +146,7 @@ def add(a: Interval, b: Interval) -> Interval:
 def subtract(a: Interval, b: Interval) -> Interval:
     low, high, nan = a.low - b.high, a.high - b.low, any_of(a.nan, b.nan)
     if not is_float(a.dtype):
-        return only_if(_is_within(62, a, b), Interval(low, high, nan))
+        return only_if(_is_within(1, a, b), Interval(low, high, nan))
     return between(low, high, (low + high).is_nan(), a, b)
 
 
@@ -155,7 +156,7 @@ def multiply(a: Interval, b: Interval) -> Interval:
         factors = (absolute(a),) * 2 if a is b else (a, b)
         ends = corners(Value.__mul__, *factors)
         product = Interval(reduce(lesser, ends), reduce(greater, ends), a.nan)
-        return only_if(_is_within(31, a, b), product)
+        return only_if(_is_within(0.5, a, b), product)
     if a is b:
         size = absolute(a)
         return Interval(size.low * size.low, size.high * size.high, a.nan, is_unsigned=True)
@@ -233,7 +234,9 @@ def cast(x: Interval, dtype: str) -> Interval:
     converted = Interval(x.low.to(dtype), x.high.to(dtype), x.nan, x.is_unsigned)
     if x.dtype == "bool":
         return converted._replace(is_unsigned=True)
-    if is_float(dtype):
+    if is_float(dtype) or (x.dtype, dtype) == ("int32", "int64"):
         return converted
+    if not is_float(x.dtype):
+        return only_if((x.low >= least(dtype)) & (x.high <= greatest(dtype)), converted)
     fits = (x.magnitude < 2.0**62) & ~x.nan
     return only_if(fits, converted._replace(nan=never(builder)))

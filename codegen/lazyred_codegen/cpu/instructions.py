@@ -157,6 +157,11 @@ class Instructions(Builder):
             return self.maximum(first, -first)
         if name == "fma" and not self.cpu.has_fma:
             return first * values[1] + values[2]
+        if name == "trailing_zeros":
+            intrinsic = f"llvm.cttz.{self._suffix(first.dtype, first.varying)}"
+            result = self.type_of(first.dtype, first.varying)
+            call = self.external(intrinsic, result, [self.typed(first), "i1 false"])
+            return self.value(call, first.dtype, first.varying)
         if name in _INTRINSICS:
             intrinsic = f"llvm.{_INTRINSICS[name]}.{self._suffix(first.dtype, first.varying)}"
             result = self.type_of(first.dtype, first.varying)
@@ -218,17 +223,29 @@ class Instructions(Builder):
         mask = f"<{self.lanes} x i32> <{', '.join(f'i32 {number}' for number in order)}>"
         return self.value(f"shufflevector {self.typed(a)}, {self.typed(b)}, {mask}", a.dtype, True)
 
-    def transpose(self, square: Pointer) -> None:
-        """Exchanges lanes and vectors in as many consecutive vectors as there are lanes."""
-        half, vectors = self.lanes // 2, [square[n * self.lanes] for n in range(self.lanes)]
-        low = [lane // 2 + lane % 2 * self.lanes for lane in range(self.lanes)]
-        for _ in range(half.bit_length()):
-            vectors = [
-                self.shuffle(a, b, [number + shift for number in low])
-                for a, b in zip(vectors[:half], vectors[half:], strict=True)
-                for shift in (0, half)
+    def transposed(self, vectors: Sequence[Value]) -> list[Value]:
+        """First within each 128 bits, where every CPU shuffles quickly, then those as wholes."""
+        lanes, vectors = self.lanes, [self.conform(v, v.dtype, True) for v in vectors]
+        piece = min(lanes, 16 // ITEM_BYTES[vectors[0].dtype])
+        for unit, span in ((1, piece), (piece, lanes)):
+            # A perfect shuffle of the units in each span, of lanes and of vectors alike.
+            half = span // 2
+            sources = [
+                n - n % span + n % span // (2 * unit) * unit + n % unit for n in range(lanes)
             ]
-        for n, vector in enumerate(vectors):
+            is_odd = [n // unit % 2 for n in range(lanes)]
+            order = [source + odd * lanes for source, odd in zip(sources, is_odd, strict=True)]
+            for _ in range((span // unit).bit_length() - 1):
+                vectors = [
+                    self.shuffle(vectors[n], vectors[n + half], [k + odd * half for k in order])
+                    for n, odd in zip(sources, is_odd, strict=True)
+                ]
+        return vectors
+
+    def transpose(self, square: Pointer) -> None:
+        """Likewise, in memory."""
+        vectors = [square[n * self.lanes] for n in range(self.lanes)]
+        for n, vector in enumerate(self.transposed(vectors)):
             square[n * self.lanes] = vector
 
     def any(self, condition: Value) -> Value:
@@ -275,6 +292,9 @@ class Instructions(Builder):
             partners = [lane ^ distance for lane in range(self.lanes)]
             value = self.apply(operation, value, self.shuffle(value, value, partners))
         return self.lane(value, 0)
+
+    def team_array(self, dtype: str, length: int) -> Pointer:
+        return self.local_array(dtype, length)
 
     def team_barrier(self) -> None:
         pass

@@ -32,17 +32,25 @@ def _write_lane(element: Pointer, lane: int, vector: Value) -> Value:
 
 
 class LlvmBuilder(Instructions):
-    read_ahead = 0
-    """While this is set, a read of an operand also prefetches what lies that many elements on."""
-
     def __init__(self, module: Module) -> None:
         super().__init__(module)
         self._spans: dict[str, tuple[Value, Value]] = {}
+        self._reads_whole_vectors = False
+
+    def versions(self, is_whole: Value, strides: Sequence[Value]) -> Iterator[bool]:
+        for stride in strides:
+            is_whole &= stride.equals(1)
+        for holds in self._either(is_whole):
+            self._reads_whole_vectors = holds
+            yield holds
 
     def consecutive(self, first: Value, stop: Value) -> Value:
         run = self.minimum(first + self.lane_numbers(), stop - 1)
         self._spans[run.text] = (first, stop)
         return run
+
+    def is_consecutive(self, index: Value) -> bool:
+        return index.text in self._spans
 
     def declare(self, dtype: str, varying: bool) -> str:
         name = self.fresh_name("%variable")
@@ -134,6 +142,16 @@ class LlvmBuilder(Instructions):
         packed = self.value(call, vector.dtype, True)
         self.store_lanes(start, packed, self.first_lanes(self.count(lanes)))
 
+    def append(
+        self, arrays: Sequence[Pointer], length: Value, values: Sequence[Value], where: Value
+    ) -> Value:
+        following = self.variable_from(length)
+        for _, elements in self._active_lanes(where, *values):
+            for array, element in zip(arrays, elements, strict=True):
+                array[following.get()] = element
+            following.set(following.get() + 1)
+        return following.get()
+
     def _active_lanes(self, mask: Value, *values: Value) -> Iterator[tuple[Value, list[Value]]]:
         """A loop over the lanes in which `mask` holds, with what each has of `values`."""
         tables = [self._on_the_stack(value) for value in values]
@@ -156,6 +174,8 @@ class LlvmBuilder(Instructions):
         ((coordinate, stride),) = varying
         first, stop = self._spans[coordinate.text]
         others = self.element_offset([term for term in terms if not term[0].varying])
+        if self._reads_whole_vectors:
+            return _Run(array + (others + first), stride, stop - first)
         return _Run(array + (others + self.minimum(first, stop - 1) * stride), stride, stop - first)
 
     def _walk(
@@ -193,17 +213,25 @@ class LlvmBuilder(Instructions):
         table.across_lanes()[0] = vector
         return table
 
+    def prefetch(self, pointer: Pointer) -> None:
+        arguments = [f"ptr {pointer.text}", "i32 0", "i32 2", "i32 1"]
+        self.lines.append(self.external("llvm.prefetch.p0", "void", arguments))
+
+    def _whole_vector(self, run: _Run) -> Value:
+        if self._ahead is not None:
+            self.prefetch(run.start + self._ahead)
+        return run.start.across_lanes()[0]
+
     def read_element(self, array: Pointer, terms: Sequence[tuple[Value, Value]]) -> Value:
         run = self._as_run(array, terms)
         if run is None:
             return self._scattered_element(array, terms)
+        if self._reads_whole_vectors:
+            return self._whole_vector(run)
         element = self.variable(0, array.dtype, varying=True)
         for is_contiguous in self._either(run.stride.equals(1) & (run.length >= self.lanes)):
             if is_contiguous:
-                element.set(run.start.across_lanes()[0])
-                if self.read_ahead:
-                    ahead = [f"ptr {(run.start + self.read_ahead).text}", "i32 0", "i32 2", "i32 1"]
-                    self.lines.append(self.external("llvm.prefetch.p0", "void", ahead))
+                element.set(self._whole_vector(run))
             else:
                 element.set(self._walk("read", run, _read_lane, element.get()))
         return element.get()

@@ -32,9 +32,14 @@ class Cpu:
         return not self.is_x86 or "fma" in self._enabled
 
     @property
-    def subtracts_for_free(self) -> bool:
-        """AMD's Zen cores have as many adders again beside their multiply-add units."""
-        return self.name.startswith("znver")
+    def has_vnni(self) -> bool:
+        """For vectors of the size that kernels use."""
+        return ("avx512vnni" if self.has_avx512 else "avxvnni") in self._enabled
+
+    @property
+    def has_signed_dot_product(self) -> bool:
+        """Every ARM processor of Apple's has it, whether the system says so or not."""
+        return not self.is_x86 and ("dotprod" in self._enabled or self.name.startswith("apple-m"))
 
     @property
     def vector_bytes(self) -> int:

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from lazyred_codegen.computation import Computation
 from lazyred_codegen.cpu.entry import FINISHING, EntryBuilder
+from lazyred_codegen.cpu.fission import cut_of
 from lazyred_codegen.cpu.instructions import Module
 from lazyred_codegen.cpu.listed import contract
 from lazyred_codegen.cpu.machine import Cpu
@@ -28,23 +30,43 @@ from lazyred_codegen.skeletons.tasks import Span, States, Task, decode_task
 _CODE_BUDGET = 600
 """Instructions in an unrolled tile. More gains little speed for its compile time."""
 _WORKSPACE_BUDGET = 1 << 20
+_MOST_WIDE_LONG_ROWS = 2
+"""Each reads and transposes all columns for itself."""
+_TABLE_BYTES = 16 << 10
+"""Between the two loops of a sweep. It must stay in the first cache."""
 
 
 @dataclass(frozen=True)
 class CpuTarget:
     cpu: Cpu
+    cuts_sweeps: bool = True
 
     few_rows = 32
     long_rows = (4, 256)
     """The most rows, and the fewest columns, of that size class."""
 
+    contract = staticmethod(contract)
+
     def row_limit(self, program: Program) -> int:
         """The most rows that count as few."""
         return self.few_rows
 
+    def streams_columns(self, computation: Computation) -> bool:
+        """Whether a wide formula has a kernel for long rows, in which no lane is idle."""
+        program, reducer = computation.program, computation.reducer
+        if reducer is None or reducer.votes or computation.signature.is_sparse:
+            return False
+        return not program.has_wide_output and {step.width for step in program.steps} == {1}
+
+    def size_class(self, computation: Computation, rows: int, columns: int) -> SizeClass:
+        is_long = rows <= _MOST_WIDE_LONG_ROWS and columns >= self.long_rows[1]
+        if is_long and self.streams_columns(computation):
+            return SizeClass.LONG_ROWS
+        return computation.size_class(self, rows, columns)
+
     def _lanes(self, program: Program) -> int:
         of_pairs = [node for node in program.nodes if node.axes == PAIR] or program.roots
-        in_single = any(node.dtype == "float32" for node in of_pairs)
+        in_single = any(node.dtype in ("float32", "int32") for node in of_pairs)
         return self.cpu.lanes("float32" if in_single else "float64")
 
     def _sweep_tile(self, program: Program, reducer: Reducer, tallest: int) -> Tile:
@@ -61,34 +83,45 @@ class CpuTarget:
             return Plan(size_class, lanes, lanes)
         tallest = 1 if size_class is SizeClass.FEW_ROWS else 4
         sweep = self._sweep_tile(program, reducer, tallest)
-        if program.is_narrow:
-            granule = sweep.rows * lanes
-            return Plan(
-                size_class, lanes, lanes, 16 * tallest * lanes, LONGEST_BLOCK, granule, sweep
-            )
-        rows = min(tallest, self.cpu.vector_registers // 8)
-        tile = Tile(rows, 8 if rows == 1 else 4)
+        plan = Plan(size_class, lanes, lanes, sweep_tile=sweep)
+        if not program.is_narrow:
+            return self._wide_plan(program, reducer, plan)
+        if self.cuts_sweeps and cut_of(program, reducer) is not None:
+            rows = min(sweep.rows, _TABLE_BYTES // (LONGEST_BLOCK * self.cpu.vector_bytes))
+            sweep = Tile(rows, sweep.across if reducer.tests_tiles else 2)
+            plan = plan._replace(sweep_tile=sweep.within(program, _CODE_BUDGET), cuts_sweep=True)
+        return plan._replace(
+            block_rows=16 * tallest * lanes, row_granule=plan.sweep_tile.rows * lanes
+        )
+
+    def _wide_plan(self, program: Program, reducer: Reducer, plan: Plan) -> Plan:
+        is_few = plan.size_class is SizeClass.FEW_ROWS
+        tile = Tile(1, 8) if is_few else Tile(self.cpu.vector_registers // 8, 4)
         if sum(node.axes == PAIR and node.width > 1 for node in program.nodes) > _CODE_BUDGET // 8:
             tile = Tile(1, 2)
         output = tile if reducer.registers == 1 else Tile(1, 2 if reducer.registers < 4 else 1)
-        granule = max(rows, sweep.rows) * lanes
-        block_rows, block_columns = 4 * granule, 128 if program.has_wide_output else LONGEST_BLOCK
+        last = output.rows if program.has_wide_output else 1
+        plan = plan._replace(
+            row_granule=max(last, plan.sweep_tile.rows) * plan.lanes,
+            contraction_tile=tile,
+            output_tile=output,
+            chunk=SUM_BLOCK,
+            output_chunk=SUM_BLOCK,
+            component_granule=output.across if program.has_wide_output else 1,
+        )
+        rows, columns = (4 if is_few else 16) * plan.lanes, LONGEST_BLOCK
         while True:
             # The padding spreads the columns of a chunk over the cache's sets.
-            staged = (SUM_BLOCK * granule, (SUM_BLOCK + 16) * block_columns)
-            plan = Plan(
-                *(size_class, lanes, lanes, block_rows, block_columns, granule),
-                *(sweep, tile, output, SUM_BLOCK, SUM_BLOCK),
-                component_granule=output.across if program.has_wide_output else 1,
+            staged = (SUM_BLOCK * plan.tile_rows, (SUM_BLOCK + 16) * columns)
+            plan = plan._replace(
+                block_rows=rows,
+                block_columns=columns,
                 staged_elements=staged,
                 staged_output_elements=staged,
             )
-            if block_columns == 16 or workspace_bytes(program, plan, True) <= _WORKSPACE_BUDGET:
+            if columns == 16 or workspace_bytes(program, plan, True) <= _WORKSPACE_BUDGET:
                 return plan
-            if block_rows > granule:
-                block_rows //= 2
-            else:
-                block_columns //= 2
+            rows, columns = (rows // 2, columns) if rows > plan.tile_rows else (rows, columns // 2)
 
     def reduction(
         self, program: Program, reducer: Reducer, signature: Signature, size_class: SizeClass

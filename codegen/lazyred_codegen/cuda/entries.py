@@ -7,7 +7,7 @@ from lazyred_codegen.cuda.one_sided import emit_column_sums
 from lazyred_codegen.cuda.selection import RankingByWarp
 from lazyred_codegen.cuda.shared_rows import RowsByThreads, RowsByWarps, StatesOfThreads
 from lazyred_codegen.cuda.skeleton import CudaSkeleton
-from lazyred_codegen.cuda.source import PRELUDE, WARP, CudaBuilder, cuda_builder
+from lazyred_codegen.cuda.source import PLAIN_BLOCK, PRELUDE, WARP, CudaBuilder, cuda_builder
 from lazyred_codegen.cuda.tuning import Block, Tuning
 from lazyred_codegen.cuda.variants import Variant
 from lazyred_codegen.cuda.width_split import emit_block_sums
@@ -26,8 +26,6 @@ FINISH = PREFIX + "finish"
 SUM_BLOCKS = PREFIX + "sum_blocks"
 EVALUATE = PREFIX + "evaluate"
 
-PLAIN_BLOCK = 128
-"""The threads of a block in which each works for itself."""
 MOST_WORDS_BY_VALUE = 500
 """Kernel parameters may take 4 KB. A longer table is passed by its address."""
 
@@ -142,8 +140,9 @@ def evaluation(signature: Signature, emit: EmitPlace) -> Source:
         arguments.enter_batch(batch)
         emit(arguments, batch, row, column)
     text = _module_text(arguments, [_entry(EVALUATE, PLAIN_BLOCK, builder)])
-    plan = Plan(SizeClass.LONG_ROWS, PLAIN_BLOCK, WARP)
-    return Source(text, plan, arguments.widths, entries=(EVALUATE,))
+    room = builder.team_bytes * (PLAIN_BLOCK // WARP)
+    plan = Plan(SizeClass.LONG_ROWS, PLAIN_BLOCK, WARP, shared_bytes=room)
+    return Source(text, plan, arguments.widths, room, (EVALUATE,))
 
 
 def column_sums(program: Program, signature: Signature, tuning: Tuning) -> Source:
@@ -178,4 +177,5 @@ def _entry(name: str, bounds: int | str, builder: CudaBuilder, integers: Sequenc
 def _module_text(arguments: Arguments, entries: list[str]) -> str:
     by_value = arguments.words <= MOST_WORDS_BY_VALUE
     table = f"long long word[{arguments.words}]" if by_value else "const long long* word"
-    return "\n".join([PRELUDE, f"struct Table {{ {table}; }};\n", *entries])
+    definitions = cuda_builder(arguments).definitions
+    return "\n".join([PRELUDE, *definitions, f"struct Table {{ {table}; }};\n", *entries])

@@ -12,13 +12,12 @@ from lazyred_codegen.cuda import plans
 from lazyred_codegen.cuda.entries import (
     EVALUATE,
     FINISH,
-    PLAIN_BLOCK,
     REDUCE,
     SUM_BLOCKS,
     finishes_in_place,
 )
 from lazyred_codegen.cuda.selection import RankingByWarp
-from lazyred_codegen.cuda.source import WARP
+from lazyred_codegen.cuda.source import PLAIN_BLOCK, WARP
 from lazyred_codegen.cuda.variants import Variant
 from lazyred_codegen.cuda.width_split import block_sum_bytes, most_sum_blocks
 from lazyred_codegen.kernel.arguments import Geometry
@@ -110,10 +109,10 @@ def geometry_for(
     return _cut(cutter, variant, wave)
 
 
-def _evaluation(program: Program, variant: Variant, sizes: Sizes) -> Grid:
+def _evaluation(program: Program, variant: Variant, plan: Plan, sizes: Sizes) -> Grid:
     if not variant.stages_one_side:
         places = sizes.batch * sizes.rows * sizes.columns
-        return Grid(EVALUATE, ceil_div(places, PLAIN_BLOCK), PLAIN_BLOCK)
+        return Grid(EVALUATE, ceil_div(places, PLAIN_BLOCK), PLAIN_BLOCK, plan.shared_bytes)
     plan, shared_bytes = plans.one_sided_plan(program, variant.tuning)
     blocks = sizes.batch * ceil_div(sizes.columns, plan.block_columns)
     return Grid(EVALUATE, blocks, plan.lanes, shared_bytes, (_word(blocks),))
@@ -147,7 +146,7 @@ def launches_for(
 ) -> Launches:
     program = computation.program
     if computation.reducer is None:
-        return Launches(geometry, (_evaluation(program, variant, sizes),))
+        return Launches(geometry, (_evaluation(program, variant, plan, sizes),))
     reducer = plans.reducer_for(computation.reducer, plan, variant)
     grids, state_bytes = [], geometry.tasks * geometry.state_bytes
     if variant.splits_width:

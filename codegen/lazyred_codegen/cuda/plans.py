@@ -50,7 +50,8 @@ def _allowed(blocks: Iterable[Block], program: Program) -> list[Block]:
     """Those whose tile leaves the formula enough registers."""
     streamed = len(_streamed(program))
     largest = 4 if streamed > 40 else 16 if streamed > 10 else 32 if _in_double(program) else 64
-    if program.has_wide_output and program.wide_terms(program.roots).of_rows:
+    reads_rows = any(program.wide_terms(part.roots).of_rows for part in program.parts)
+    if program.has_wide_output and reads_rows:
         largest //= 2
     return [block for block in blocks if block.tile.rows * block.tile.across <= largest]
 

@@ -12,9 +12,10 @@ from lazyred_codegen.cuda.variants import Variant
 from lazyred_codegen.cuda.width_split import BlockSums
 from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.kernel.evaluate import SUM_BLOCK, Place
+from lazyred_codegen.kernel.program import Part
 from lazyred_codegen.kernel.values import Pointer, Value
 from lazyred_codegen.skeletons.plan import SizeClass, Tile
-from lazyred_codegen.skeletons.reduction import Index, Skeleton
+from lazyred_codegen.skeletons.reduction import Index, Skeleton, Window
 from lazyred_codegen.skeletons.tasks import Span
 
 
@@ -115,9 +116,8 @@ class CudaSkeleton(Skeleton):
             total = sums.total(step, self.task.rows.at(row), block.at(column))
             buffer[self.pair_offset(row, column)] = total
 
-    def reduce_wide(self, block: Span) -> None:
-        plan, window = self.plan, self.task.components
-        terms = self.program.wide_terms(self.program.roots)
+    def reduce_wide(self, part: Part, window: Window, block: Span) -> None:
+        plan, terms = self.plan, self.program.wide_terms(part.roots)
         staged = {
             term: self.allot(term, plan.staged_output_elements[1]) for term in terms.of_columns
         }
@@ -132,10 +132,10 @@ class CudaSkeleton(Skeleton):
             is_padded=False,
             loads_packs=self.variant.tuning.loads_packs and plan.output_chunk >= PACK,
         )
-        for chunk in window.pieces(plan.output_chunk):
+        for chunk in window.components.pieces(plan.output_chunk):
             stage.fill(chunk)
             self.builder.barrier()
-            kept = [Index(chunk.first - window.first + k, chunk.at(k)) for k in offsets]
+            kept = [self.kept(window, chunk, offset) for offset in offsets]
             for term in terms.of_rows:
                 for row in rows:
                     for component in kept:
@@ -147,5 +147,7 @@ class CudaSkeleton(Skeleton):
                 self.provide_chunk(staged, column_place(column.whole), lying)
                 return self.place(row, column, narrow_terms=False)
 
-            self.sweep(rows, kept, block, 1, place)
+            has_parts = len(self.program.parts) > 1  # Those of a sum, which takes no votes.
+            with self.builder.when(kept[0].local >= 0) if has_parts else nullcontext():
+                self.sweep(rows, kept, block, 1, place, part)
             self.builder.barrier()

@@ -12,6 +12,8 @@ from lazyred_codegen.kernel.builder import COMPARISONS, Builder
 from lazyred_codegen.kernel.values import Pointer, Value, Variable
 
 WARP = 32
+PLAIN_BLOCK = 128
+"""The threads of a block in which each thread or warp works for itself."""
 PACK = 4
 """Neighbours in memory that one instruction moves; or two, if each has 8 bytes."""
 
@@ -91,6 +93,10 @@ class CudaBuilder(Builder):
     def __init__(self) -> None:
         super().__init__()
         self._depth = 1
+        self.definitions: dict[str, None] = {}
+        """Of the functions that it calls, beyond the prelude's."""
+        self.team_bytes = 0
+        """Of shared memory, that each warp takes for its arrays."""
 
     def write(self, line: str) -> None:
         self.lines.append("  " * self._depth + line)
@@ -142,6 +148,25 @@ class CudaBuilder(Builder):
     def team_barrier(self) -> None:
         self.write("__syncwarp();")
 
+    def team_array(self, dtype: str, length: int) -> Pointer:
+        """For a kernel of plain blocks, which has no other use for shared memory."""
+        size = -(-length * ITEM_BYTES[dtype] // 16) * 16
+        start = self.once("shared", self.shared_memory) + self.team_bytes * (PLAIN_BLOCK // WARP)
+        self.team_bytes += size
+        return (start + self.thread // WARP * size).view(dtype)
+
+    def append(
+        self, arrays: Sequence[Pointer], length: Value, values: Sequence[Value], where: Value
+    ) -> Value:
+        earlier, count = self.tally(where)
+        for array, value in zip(arrays, values, strict=True):
+            array.store(length + earlier, value, where)
+        self.team_barrier()
+        return length + count
+
+    def from_lane(self, value: Value, lane: Value) -> Value:
+        return self.value(f"__shfl_sync(0xffffffffu, {value.text}, {lane.text})", value.dtype)
+
     def tally(self, condition: Value) -> tuple[Value, Value]:
         """In how many of the warp's lanes `condition` holds: before this one, and in all."""
         lanes = self.value(f"__ballot_sync(0xffffffffu, {condition.text})", "uint32").text
@@ -162,9 +187,15 @@ class CudaBuilder(Builder):
 
     def load_pack(self, pointer: Pointer) -> Pointer:
         """`PACK` elements from an aligned address, as an array in registers."""
+        return self.pack(f"load_pack({pointer.text})", pointer.dtype)
+
+    def pack(self, expression: str, dtype: str) -> Pointer:
         name = self.fresh_name("pack")
-        self.write(f"const Pack<{_TYPES[pointer.dtype]}> {name} = load_pack({pointer.text});")
-        return Pointer(self, f"{name}.part", pointer.dtype)
+        self.write(f"const Pack<{_TYPES[dtype]}> {name} = {expression};")
+        return Pointer(self, f"{name}.part", dtype)
+
+    def load_several(self, pointer: Pointer, count: int) -> list[Value]:
+        return super().load_several(self.load_pack(pointer) if count == PACK else pointer, count)
 
     def store_pack(self, pointer: Pointer, values: Sequence[Value]) -> None:
         parts = ", ".join(self.conform(value, pointer.dtype).text for value in values)
@@ -201,6 +232,8 @@ class CudaBuilder(Builder):
             expression = f"-{texts[0]}"
         elif name == "popcount":
             expression = f"__popcll({texts[0]})"
+        elif name == "trailing_zeros":
+            expression = f"__ffs({texts[0]}) - 1"
         elif not is_float(dtype):
             operands = [texts[0], f"-{texts[0]}"] if name == "abs" else texts
             expression = f"{'min' if name == 'minimum' else 'max'}({', '.join(operands)})"

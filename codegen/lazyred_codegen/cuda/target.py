@@ -1,9 +1,10 @@
-"""Kernels for a CUDA GPU. The source is the same for every architecture."""
+"""Kernels for a CUDA GPU. But for the filter's, the source suits every architecture."""
 
 from dataclasses import dataclass
 
 from lazyred_codegen.computation import Computation
 from lazyred_codegen.cuda.entries import ReductionModule, column_sums, evaluation
+from lazyred_codegen.cuda.listed import contract
 from lazyred_codegen.cuda.tuning import TUNING, Tuning
 from lazyred_codegen.cuda.variants import Variant, variant_for
 from lazyred_codegen.dtypes import ITEM_BYTES
@@ -28,6 +29,8 @@ class CudaTarget:
     tuning: Tuning = TUNING
     long_rows = (8, 1024)
     """The most rows, and the fewest columns, of that size class."""
+
+    contract = staticmethod(contract)
 
     def row_limit(self, program: Program) -> int:
         """The most rows that count as few."""

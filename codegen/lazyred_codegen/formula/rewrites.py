@@ -22,6 +22,7 @@ from lazyred_codegen.formula.graph import (
     walk,
     where,
 )
+from lazyred_codegen.formula.integers import in_32_bits
 from lazyred_codegen.formula.ops import OPS
 from lazyred_codegen.formula.structure import (
     FOLDS,
@@ -187,6 +188,7 @@ EXACT: Rules = {
     "negate": [_double_negation, _negated_product],
     "equal": [_integers_are_never_nan],
     **{name: [_fold_of_patchwork] for name in FOLDS},
+    "sum": [_fold_of_patchwork, in_32_bits],
     "table": [_table_at_hand],
     "slice": [_slice_of_concat, _slice_towards_leaves],
 }

@@ -49,7 +49,7 @@ class Signature(NamedTuple):
     lists_each_entry: bool = False
     """Whether that list has blocks for each batch entry, and not the same for all."""
     is_gated: bool = False
-    """Whether the last slot is the address of a word, and there are no tasks unless that is 0."""
+    """Whether the last slot is the address of a word, which cancels all tasks if it is positive."""
 
     def words(self, slot: str) -> int:
         return 4 + self.batch_axes if slot == "array" else 1
@@ -82,7 +82,7 @@ class Arguments:
         if not self.signature.is_gated:
             return self["tasks"]
         gate = self.builder.pointer(self.word(len(self.signature.slots) - 1), "int64")
-        return self.builder.select(gate[0].equals(0), self["tasks"], 0)
+        return self.builder.select(gate[0] > 0, 0, self["tasks"])
 
     def pointer(self, name: str, dtype: str) -> Pointer:
         return self.builder.pointer(self[name], dtype)
@@ -122,6 +122,10 @@ class Arguments:
             for axis, coordinate in enumerate(coordinates)
             if coordinate is not None
         ]
+
+    def component_stride(self, read: Input) -> Value:
+        assert isinstance(read.source, int)
+        return self.builder.argument(self._slot_starts[read.source + 1] - 1)
 
     def word(self, slot: int) -> Value:
         """The bits of a number, or an array's address."""

@@ -45,6 +45,7 @@ class Builder(ABC):
         self.lines: list[str] = []
         self.known: dict[Hashable, Any] = {}
         self._names = 0
+        self._ahead: ValueLike | None = None
 
     def fresh_name(self, stem: str = "v") -> str:
         self._names += 1
@@ -189,6 +190,10 @@ class Builder(ABC):
     def lane_numbers(self, dtype: str = "int64") -> Value:
         return self.constant(0, dtype)
 
+    def transposed(self, vectors: Sequence[Value]) -> list[Value]:
+        """Exchanges lanes and vectors, of which there are as many."""
+        return list(vectors)
+
     def any(self, condition: Value) -> Value:
         """Whether `condition` holds in a lane of this thread."""
         return condition
@@ -196,6 +201,32 @@ class Builder(ABC):
     def consecutive(self, first: Value, stop: Value) -> Value:
         """first, first + 1, ... across the lanes. Lanes that would reach `stop` stay before it."""
         return self.minimum(first, stop - 1)
+
+    def for_members(self, first: Value, stop: Value) -> Value:
+        """Likewise across the team."""
+        return self.consecutive(first + self.member() if self.lanes == 1 else first, stop)
+
+    def versions(self, is_whole: Value, strides: Sequence[Value]) -> Iterator[bool]:
+        """Has what follows emitted twice, if a target reads whole vectors faster than any others.
+
+        Where it yields True, every `consecutive` run must end before its stop. That version runs
+        if `is_whole` holds and all `strides` are 1, which must be those of all runs that it reads.
+        """
+        yield False
+
+    def prefetch(self, pointer: Pointer) -> None:  # noqa: B027 (other warps hide a GPU's waits)
+        """Says that it will soon be read. The address need not be valid."""
+
+    @contextmanager
+    def reading_ahead(self, elements: ValueLike | None) -> Iterator[None]:
+        """Within, a read of a whole vector of an operand prefetches what lies that far on."""
+        outer, self._ahead = self._ahead, elements
+        yield
+        self._ahead = outer
+
+    def load_several(self, pointer: Pointer, count: int) -> list[Value]:
+        """Consecutive elements, from an address that is a multiple of their size together."""
+        return [pointer[number] for number in range(count)]
 
     # What a target inherits if its kernels cannot be cancelled.
 
@@ -236,6 +267,16 @@ class Builder(ABC):
     @abstractmethod
     def across_team(self, operation: str, value: Value) -> Value:
         """The "add", "minimum" or "maximum" over the team, for all of its lanes. All must ask."""
+
+    @abstractmethod
+    def team_array(self, dtype: str, length: int) -> Pointer:
+        """Memory that a team shares."""
+
+    @abstractmethod
+    def append(
+        self, arrays: Sequence[Pointer], length: Value, values: Sequence[Value], where: Value
+    ) -> Value:
+        """Adds each chosen lane's values to a team's arrays, and returns their new length."""
 
     @abstractmethod
     def team_barrier(self) -> None:

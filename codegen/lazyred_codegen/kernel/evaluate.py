@@ -1,10 +1,10 @@
 """The pair program: emits the code for one component of a formula, at one pair."""
 
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Generator, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from lazyred_codegen.dtypes import greatest, is_float, least
-from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, literal_value
+from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, literal_value, walk
 from lazyred_codegen.formula.structure import FOLDS, starts
 from lazyred_codegen.kernel.arguments import Arguments
 from lazyred_codegen.kernel.program import has_long_fold
@@ -26,6 +26,10 @@ class Place(NamedTuple):
     column: Value | None = None
     listed: Value | None = None
     """Its position in a list of pairs."""
+
+    @classmethod
+    def along(cls, axis: int, index: Value) -> "Place":
+        return cls(row=index) if axis == ROW else cls(column=index)
 
     def key(self, node: Node) -> Hashable:
         row = self.row.text if self.row is not None and node.axes & ROW else None
@@ -55,6 +59,23 @@ def fold_combine(fold: Node, total: Value, value: Value) -> Value:
     return total.builder.select(replaces, value, total)
 
 
+def always(value: Value) -> Provider:
+    return lambda _: value
+
+
+def factors_of(fold: Node) -> tuple[Node, ...]:
+    """What `fold_in` reads for each component."""
+    (term,) = fold.args
+    return (
+        tuple(dict.fromkeys(term.args)) if fold.op == "sum" and term.op == "multiply" else (term,)
+    )
+
+
+def scalars_in(roots: Sequence[Node]) -> tuple[Node, ...]:
+    """What a loop over their components would compute again and again."""
+    return tuple(node for node in walk(roots, lambda node: node.width > 1) if node.width == 1)
+
+
 class Evaluator:
     def __init__(self, arguments: Arguments) -> None:
         self.builder = arguments.builder
@@ -73,6 +94,11 @@ class Evaluator:
         for node in nodes:
             for component in range(node.width):
                 self.value(node, component, place)
+
+    def strides_along(self, roots: Sequence[Node]) -> list[Value]:
+        """From one component to the next, in the arrays that their vectors read."""
+        vectors = [node for node in walk(roots, lambda node: node.width > 1) if node.width > 1]
+        return [self.arguments.component_stride(n.detail) for n in vectors if n.op == "array"]
 
     def fold_in(self, fold: Node, total: Value, component: Value, place: Place) -> Value:
         """`total` with one more component of the argument of `fold`."""

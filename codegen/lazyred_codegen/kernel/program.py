@@ -8,14 +8,17 @@ a whole block of pairs.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
-from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, walk
+from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, index, walk
 from lazyred_codegen.formula.structure import FOLDS, holds_patchwork, is_elementwise
 
 NARROW = 16
 """The widest vector that is always unrolled."""
 UNROLLED_STRUCTURE = 64
 """The widest result of small-matrix operations that is unrolled."""
+MOST_PARTS = 6
+SHIFTED = "shifted_exponential"
 _WIDEST_STORED = 1024
 """Beyond this, a vector is computed again where it is needed, to keep the scratch small."""
 _WIDEST_STORED_PRODUCT = 8192
@@ -34,6 +37,28 @@ def is_contraction(node: Node) -> bool:
     return node.width == 1 and has_long_fold(node)
 
 
+def parts_of(formula: Node) -> Sequence[Node]:
+    """Those of a short concatenation, each of which is worth a loop of its own."""
+    is_short = formula.op == "concat" and len(formula.args) <= MOST_PARTS
+    return formula.args if is_short else [formula]
+
+
+def shifted_exponential(exponent: Node) -> Node:
+    """A step of the reducer's own: exp(x - m), for the shift m that its row has at that block."""
+    indices = index(ROW), index(COLUMN)  # It varies with both, whatever x does.
+    return Node(SHIFTED, (exponent, *indices), None, 1, exponent.dtype)
+
+
+class Part(NamedTuple):
+    """A run of a wide output's components."""
+
+    roots: Sequence[Node]
+
+    @property
+    def widest(self) -> Node:
+        return max(self.roots, key=lambda root: root.width)
+
+
 @dataclass(frozen=True)
 class Terms:
     """The largest subexpressions that do not depend on both indices."""
@@ -47,11 +72,17 @@ class Program:
     """The analysis of lowered formulas.
 
     `tiled` tells whether terms of one index are set apart; if not, all count as terms of the pair.
+    `parts` are what is computed in place of the roots, if the output is wide.
     """
 
-    def __init__(self, roots: Sequence[Node], tiled: bool, widest_unrolled: int = NARROW) -> None:
+    def __init__(
+        self,
+        roots: Sequence[Node],
+        tiled: bool,
+        widest_unrolled: int = NARROW,
+        parts: Sequence[Sequence[Node]] = (),
+    ) -> None:
         self.roots = tuple(roots)
-        self.nodes = walk(roots)
         self.width = max(root.width for root in roots)
         self._tiled = tiled
         self._stored: set[Node] = set()
@@ -62,11 +93,16 @@ class Program:
             node.width > 1 and not is_elementwise(node) and self._is_of_pair(node)
             for node in walk(roots, lambda node: node.width > 1 and self._is_of_pair(node))
         )
-        if structured and widest_unrolled == NARROW:
+        if structured and widest_unrolled >= NARROW:
             # Each part of a patchwork has its own code anyway, so unrolling it adds little.
             patched = [root.width for root in roots if holds_patchwork(root)]
             widest_unrolled = max([UNROLLED_STRUCTURE, *patched])
-        self.has_wide_output = self.width > widest_unrolled
+        self.parts = tuple(map(Part, parts or [roots]))
+        has_wide_part = len(parts) > 1 and any(part.widest.width > NARROW for part in self.parts)
+        self.has_wide_output = self.width > widest_unrolled or has_wide_part
+        if self.has_wide_output:
+            roots = [root for part in self.parts for root in part.roots]
+        self.nodes = walk(roots)
         (self._explore_loop if self.has_wide_output else self._explore_unrolled)(roots)
         while self._unexplored:
             step = self._unexplored.pop()
@@ -74,6 +110,8 @@ class Program:
                 self._explore_loop(step.args)
             elif step.op == "table":
                 self._explore_table(step)
+            elif step.op == SHIFTED:
+                self._explore_unrolled(step.args[:1])
             elif step.width > 1:
                 self._explore_loop(step.args, aligned=False)
             else:

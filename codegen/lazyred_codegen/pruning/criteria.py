@@ -15,6 +15,7 @@ from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.kernel.values import Value
 from lazyred_codegen.reducers import Extremum, LogSumExp, Reducer, Sum
 from lazyred_codegen.reducers.base import Cell
+from lazyred_codegen.reducers.exponentials import ShiftedSums, Softmax
 from lazyred_codegen.reducers.histogram import Counts, CountsOfAllRows, Histogram
 from lazyred_codegen.reducers.pools import Collect
 from lazyred_codegen.reducers.ranking import (
@@ -191,7 +192,7 @@ _CRITERIA: dict[type[Reducer], type[Criterion]] = {  # type: ignore[type-arg]
     RankingInRegisters: _OfRanking,
     RankingInMemory: _OfRanking,
     Sum: _OfSum,
-    LogSumExp: _OfLogSumExp,
+    **dict.fromkeys((LogSumExp, ShiftedSums, Softmax), _OfLogSumExp),
     **dict.fromkeys((Collect, Histogram, Counts, CountsOfAllRows), _OfMask),
 }
 

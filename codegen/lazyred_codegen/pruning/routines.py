@@ -1,7 +1,6 @@
 """The routines that one computation is pruned with."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -15,7 +14,6 @@ from lazyred_codegen.kernel.values import Value
 from lazyred_codegen.pruning.terms import Meeting
 from lazyred_codegen.pruning.tree import Tree
 from lazyred_codegen.pruning.walk import SweepOfIntervals, Walk, Walking
-from lazyred_codegen.reducers import Sum
 from lazyred_codegen.routines import Routine, each_member, numbers, routine, with_numbers
 
 POINTS_OF_AN_ITEM = 1024
@@ -41,8 +39,8 @@ class Pruner:
         reducer = computation.reducer
         assert reducer is not None
         self.computation = computation
-        self._reducer = replace(reducer, in_double=True) if isinstance(reducer, Sum) else reducer
-        self._capacity = reducer.capacity(count)
+        self._reducer = reducer.walked(count)
+        self._capacity = self._reducer.capacity(count)
         self._signature = computation.signature._replace(is_sparse=False)
 
         roots = computation.program.roots
@@ -60,13 +58,6 @@ class Pruner:
             axis: routine(partial(self._emit_coordinates, axis), signature, self.coordinate_dtype)
             for axis in (ROW, COLUMN)
         }
-
-    @cached_property
-    def gated(self) -> Computation:
-        """The usual kernel, with a last slot for the gate that a walk would go through."""
-        slots = (*self.computation.signature.slots, "int64")
-        signature = self.computation.signature._replace(slots=slots, is_gated=True)
-        return replace(self.computation, signature=signature, preludes=())
 
     @cached_property
     def walk(self) -> Routine:

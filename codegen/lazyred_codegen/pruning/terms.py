@@ -1,5 +1,6 @@
 """What a formula's shape says about pruning it: what may vanish, and what to order by."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,9 @@ from lazyred_codegen.bounds.rules import STEPS
 from lazyred_codegen.dtypes import is_float
 from lazyred_codegen.formula.graph import COLUMN, ROW, Node, walk
 from lazyred_codegen.kernel.builder import COMPARISONS
+from lazyred_codegen.kernel.evaluate import Evaluator, Place
 from lazyred_codegen.kernel.program import NARROW, UNROLLED_STRUCTURE
+from lazyred_codegen.kernel.values import Value
 
 _VANISHING = frozenset((*COMPARISONS, *STEPS, "max", "min", "pow")) | frozenset(
     ("exp", "exp2", "approximate_exp2", "expm1", "erf", "erfc", "tanh")
@@ -27,6 +30,16 @@ class Meeting(NamedTuple):
 
     of_row: Component
     of_column: Component
+
+
+def provide_components(
+    evaluator: Evaluator, place: Place, components: Sequence[Component], values: Sequence[Value]
+) -> None:
+    by_term: dict[Node, dict[float | None, Value]] = defaultdict(dict)
+    for (term, number), value in zip(components, values, strict=True):
+        by_term[term][number] = value
+    for term, own in by_term.items():
+        evaluator.provide(term, place, lambda n, own=own: own.get(n.literal))  # type: ignore[misc]
 
 
 def short_terms(roots: Sequence[Node]) -> list[Node]:

@@ -5,7 +5,6 @@ matter to any lane. Teams are fixed by the order of the rows, so no thread count
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,10 +16,10 @@ from lazyred_codegen.kernel.evaluate import Evaluator, Place
 from lazyred_codegen.kernel.program import Program
 from lazyred_codegen.kernel.values import Pointer, Value, ValueLike
 from lazyred_codegen.pruning.criteria import criterion_for
-from lazyred_codegen.pruning.terms import Component, masked_parts, short_terms
+from lazyred_codegen.pruning.terms import masked_parts, provide_components, short_terms
 from lazyred_codegen.pruning.tree import LEAF, NO_POINT, Box, Tree
 from lazyred_codegen.reducers.base import LONGEST_BLOCK, Cell, Owner, Reducer
-from lazyred_codegen.routines import Real, numbers
+from lazyred_codegen.routines import Real, is_open, numbers
 from lazyred_codegen.skeletons.tasks import Span
 
 _DEEPEST = 32
@@ -158,10 +157,7 @@ class Walk:
 
     def emit(self) -> None:
         builder = self._builder
-        is_open = builder.variable(True, "bool")
-        with builder.when(~self._given.gate.equals(0)):
-            is_open.set(builder.pointer(self._given.gate, "int64")[0] > 0)
-        with builder.when(is_open.get()):
+        with builder.when(is_open(self._given.gate)):
             for cell in self._cells:
                 self._reducer.start(cell)
             self._walk()
@@ -267,27 +263,18 @@ class Walk:
             following.set(place + 2)
 
     def _sweep(self, first: Value, spans: Iterable[Span]) -> None:
-        with ExitStack() as states:
-            updates = [
-                states.enter_context(self._reducer.running_in_any_order(cell, first))
-                for cell in self._cells
-            ]
+        with self._reducer.running_together(self._cells, first, in_order=False) as updates:
             for span in spans:
                 self._visited.set(self._visited.get() + (span.stop - span.first))
                 for position in self._builder.loop(*span, unroll=4):
                     column, *values = self._tree.packed.read(self._packed, position)
                     place = Place(self._row, column.to("int64"))
-                    self._provide(place, dict(zip(self._tree.components, values, strict=True)))
+                    provide_components(self._evaluator, place, self._tree.components, values)
                     for number, update in enumerate(updates):
                         inputs = [
                             self._evaluator.value(r, number, place) for r in self._program.roots
                         ]
                         update([inputs], column)
-
-    def _provide(self, place: Place, values: dict[Component, Value]) -> None:
-        for term in dict.fromkeys(component.term for component in values):
-            own = {part.number: value for part, value in values.items() if part.term is term}
-            self._evaluator.provide(term, place, lambda n, own=own: own.get(n.literal))  # type: ignore[misc]
 
     def _finish(self) -> None:
         builder, arguments, given = self._builder, self._arguments, self._given

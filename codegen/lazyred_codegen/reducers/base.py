@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeAlias
 
@@ -58,6 +58,8 @@ class Cell:
     fields: tuple[Pointer, ...]
     stride: int
     owner: Callable[[], Owner]
+    is_real: Value | None = None
+    """If not, a tile overhangs a part of a wide sum, and the cell must not be touched."""
 
     def __getitem__(self, field_and_slot: tuple[int, ValueLike]) -> Value:
         field, slot = field_and_slot
@@ -110,6 +112,19 @@ class Reducer(ABC):
         """What `update` takes, for the lowered `formulas`."""
         return formulas
 
+    def parts(self, formulas: Sequence[Node]) -> Sequence[Sequence[Node]]:
+        """For a wide output: what `wide` takes, for each run of components with its own loop."""
+        return [self.inputs(formulas)]
+
+    @property
+    def wide(self) -> Reducer:
+        """What sweeps a wide output into this one's cells."""
+        return self
+
+    def walked(self, count: int) -> Reducer:
+        """What a walk down a tree of boxes runs in its place. `count` is a ranking's K."""
+        return self
+
     def capacity(self, count: int) -> int:
         return 1
 
@@ -129,6 +144,15 @@ class Reducer(ABC):
     def running_in_any_order(self, cell: Cell, position: Value) -> AbstractContextManager[Update]:
         """For single columns that need not ascend. Most reducers do not look at their numbers."""
         return self.running(cell, position)
+
+    @contextmanager
+    def running_together(
+        self, cells: Sequence[Cell], first_column: Value, in_order: bool = True
+    ) -> Iterator[list[Update]]:
+        """For several components of one row. Each tile updates all of them, in this order."""
+        running = self.running if in_order else self.running_in_any_order
+        with ExitStack() as stack:
+            yield [stack.enter_context(running(cell, first_column)) for cell in cells]
 
     def seal(self, cell: Cell) -> None:  # noqa: B027 (most have nothing to do)
         """Called after a task's last block."""

@@ -54,6 +54,15 @@ class Extremum(ScalarReducer):
         b_wins = self.displaces(b, a)
         return [b_wins.builder.select(b_wins, new, old) for old, new in zip(a, b, strict=True)]
 
+    def _first_best(self, values: Sequence[Value], first: int = 0) -> tuple[Value, Value]:
+        """And its position. By halves, since a chain of comparisons would keep a core waiting."""
+        builder, half = values[0].builder, len(values) // 2
+        if not half:
+            return values[0], builder.constant(first, self.index_dtype)
+        a, b = self._first_best(values[:half], first), self._first_best(values[half:], first + half)
+        b_wins = self.beats(b[0], a[0])
+        return builder.select(b_wins, b[0], a[0]), builder.select(b_wins, b[1], a[1])
+
     @contextmanager
     def running(self, cell: Cell, first_column: Value) -> Iterator[Update]:
         builder = first_column.builder
@@ -66,13 +75,10 @@ class Extremum(ScalarReducer):
         def update(columns: Sequence[Sequence[Value]], column: Value) -> None:
             least = best.get()
             with builder.when(either(~(value >= least) for (value,) in columns)):
-                where = index.get()
-                for offset, (value,) in enumerate(columns):
-                    beats = self.beats(value, least)
-                    least = builder.select(beats, value, least)
-                    where = builder.select(beats, column.to(self.index_dtype) + offset, where)
-                best.set(least)
-                index.set(where)
+                value, offset = self._first_best([value for (value,) in columns])
+                beats = self.beats(value, least)
+                best.set(builder.select(beats, value, least))
+                index.set(builder.select(beats, column.to(self.index_dtype) + offset, index.get()))
 
         yield update
         self.save(cell, (best.get(), index.get()))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lazyred_codegen.dtypes import LARGEST_FINITE
 from lazyred_codegen.kernel.values import Value
-from lazyred_codegen.reducers.sums import LogSumExp
+from lazyred_codegen.reducers.exponentials import LogSumExp
 
 
 class Prefix(NamedTuple):
@@ -40,7 +40,7 @@ class PrefixLogSumExp(LogSumExp):
         return LARGEST_FINITE[self.dtype]
 
     def exp(self, x: Value) -> Value:
-        return self._exp(x)
+        return self.exponential(x)
 
     def term(self, exponent: Value, weight: Sequence[Value]) -> Prefix:
         """weight * exp(exponent), with no exponential to compute."""

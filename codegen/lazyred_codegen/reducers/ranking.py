@@ -23,7 +23,9 @@ from lazyred_codegen.reducers.base import (
     reported_index,
 )
 
-_MOST_IN_REGISTERS = 32
+_MOST_IN_REGISTERS = 16
+_MOST_WALKED_IN_REGISTERS = 32
+"""A walk meets the best columns first, so it inserts few that a buffer would spare it."""
 _KEYS, _INDICES, _PENDING = range(3)
 
 
@@ -233,6 +235,10 @@ class RankingInMemory(Ranking):
 
     def capacity(self, count: int) -> int:
         return capacity_for(count)
+
+    def walked(self, count: int) -> Reducer:
+        in_registers = RankingInRegisters(self.dtype, self.largest, self.index_dtype, count)
+        return in_registers if count <= _MOST_WALKED_IN_REGISTERS else self
 
     def _size(self, cell: Cell) -> Value:
         return cell.arguments["capacity"]

@@ -1,16 +1,15 @@
-"""Sums, products, and sums of exponentials."""
+"""Sums and products."""
 
-import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 
-from lazyred_codegen.dtypes import LARGEST_FINITE, is_float
+from lazyred_codegen.dtypes import is_float
 from lazyred_codegen.formula.graph import Node, literal
 from lazyred_codegen.formula.structure import broadcast, concat
-from lazyred_codegen.kernel.program import NARROW
+from lazyred_codegen.kernel.program import NARROW, parts_of
 from lazyred_codegen.kernel.values import Value
-from lazyred_codegen.reducers.base import Cell, Field, ScalarReducer, Update, Write
+from lazyred_codegen.reducers.base import Cell, Field, Reducer, ScalarReducer, Update, Write
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,12 @@ class Sum(ScalarReducer):
             for side in zip(*factors, strict=True)
         ]
 
+    def walked(self, count: int) -> Reducer:
+        return replace(self, in_double=True)  # A walk's blocks are short.
+
+    def parts(self, formulas: Sequence[Node]) -> Sequence[Sequence[Node]]:
+        return [self.inputs([part]) for part in parts_of(formulas[0])]
+
     def combine(self, a: Sequence[Value], b: Sequence[Value]) -> Sequence[Value]:
         return (a[0] + b[0],)
 
@@ -61,7 +66,8 @@ class Sum(ScalarReducer):
                 block.set(self.include(block.get(), factors))
 
         yield update
-        self.save(cell, self.combine(self.load(cell), [block.get()]))
+        with nullcontext() if cell.is_real is None else block.builder.when(cell.is_real):
+            self.save(cell, self.combine(self.load(cell), [block.get()]))
 
     def finish(self, cell: Cell, write: Write) -> None:
         write(0, 0, cell[0, 0])
@@ -81,68 +87,3 @@ class Product(Sum):
 
     def include(self, total: Value, factors: Sequence[Value]) -> Value:
         return total * factors[0]
-
-
-@dataclass(frozen=True)
-class LogSumExp(ScalarReducer):
-    """Of x, or of x and a weight w. Outputs log(sum(w exp(x))), a shift m, and sum(w exp(x - m)).
-
-    The shift is the running maximum, kept finite so that x - m is never inf - inf.
-    """
-
-    fast_math: bool
-    tests_tiles = True
-
-    @property
-    def fields(self) -> tuple[Field, ...]:
-        return Field("float64"), Field(self.dtype)
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return (self.dtype,) * 3
-
-    @property
-    def identity(self) -> Sequence[float]:
-        return 0, -LARGEST_FINITE[self.dtype]
-
-    def _exp(self, x: Value) -> Value:
-        if self.fast_math:
-            return x.builder.apply("approximate_exp2", x * math.log2(math.e))
-        return x.builder.apply("exp", x)
-
-    def combine(self, a: Sequence[Value], b: Sequence[Value]) -> Sequence[Value]:
-        (total_a, shift_a), (total_b, shift_b) = a, b
-        builder, b_leads = total_a.builder, shift_b > shift_a
-        leading = builder.select(b_leads, total_b, total_a)
-        trailing = builder.select(b_leads, total_a, total_b)
-        total = leading + trailing * self._exp(-abs(shift_a - shift_b))
-        return total, builder.maximum(shift_a, shift_b)
-
-    @contextmanager
-    def running(self, cell: Cell, first_column: Value) -> Iterator[Update]:
-        builder = first_column.builder
-        shift = builder.variable_from(cell[1, 0])
-        block = builder.variable(0, self.dtype, shift.varying)
-
-        def update(columns: Sequence[Sequence[Value]], _: Value) -> None:
-            old = new = shift.get()
-            for x, *_weight in columns:
-                new = builder.maximum(x, new)
-            with builder.when(new > old):
-                new = builder.minimum(new, LARGEST_FINITE[self.dtype])
-                block.set(block.get() * self._exp(old - new))
-                shift.set(new)
-            current, total = shift.get(), block.get()
-            for x, *weight in columns:
-                term = self._exp(x - current)
-                total = builder.fma(term, weight[0], total) if weight else total + term
-            block.set(total)
-
-        yield update
-        self.save(cell, self.combine(self.load(cell), [block.get(), shift.get()]))
-
-    def finish(self, cell: Cell, write: Write) -> None:
-        total, shift = cell[0, 0].to(self.dtype), cell[1, 0]
-        write(0, 0, shift + total.builder.apply("log", total))
-        write(1, 0, shift)
-        write(2, 0, total)

@@ -1,5 +1,6 @@
 """The plan: how pairs are tiled. The generated code and its launch both read this one record."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -68,6 +69,15 @@ class Plan(NamedTuple):
     staged_output_elements: tuple[int, int] = (0, 0)
     buffer_padding: int = 0
     """Elements by which a step's buffer exceeds the block's pairs, for each component."""
+    cuts_sweep: bool = False
+    """Whether a narrow formula's sweep is two loops, with a table between them."""
+    shared_bytes: int = 0
+    """What the teams of a GPU's block take, in a routine."""
+
+    @property
+    def tile_rows(self) -> int:
+        """On a CPU, those of its tallest tile. A task is fastest with a multiple of them."""
+        return max(self.row_granule, self.contraction_tile.rows * self.lanes)
 
     @property
     def buffered_pairs(self) -> int:
@@ -101,9 +111,10 @@ def workspace_bytes(program: Program, plan: Plan, row_terms: bool) -> int:
     lasting += [(s, s.width * plan.buffered_pairs) for s in program.steps]
     if row_terms:
         lasting += [(term, term.width * plan.block_rows) for term in narrow.of_rows]
+    loops: list[tuple[Sequence[Node], tuple[int, int]]]
     loops = [(s.args, plan.staged_elements) for s in program.steps if is_contraction(s)]
     if program.has_wide_output:
-        loops.append((program.roots, plan.staged_output_elements))
+        loops += [(part.roots, plan.staged_output_elements) for part in program.parts]
     passing = [0]
     for roots, (of_rows, of_columns) in loops:
         terms = program.wide_terms(roots)

@@ -11,14 +11,18 @@ A target says how rows and columns are dealt out to its lanes, and how wide term
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from math import inf
 from typing import NamedTuple
 
 from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.kernel.arguments import Arguments
 from lazyred_codegen.kernel.evaluate import Evaluator, Place, fold_combine, fold_identity
-from lazyred_codegen.kernel.program import Program, is_contraction
+from lazyred_codegen.kernel.program import SHIFTED, Part, Program, is_contraction
 from lazyred_codegen.kernel.values import Pointer, Value, Variable
 from lazyred_codegen.reducers.base import Reducer, Update
+from lazyred_codegen.reducers.exponentials import Softmax
 from lazyred_codegen.skeletons.plan import Plan, SizeClass, room
 from lazyred_codegen.skeletons.tasks import Span, States, Task
 
@@ -30,6 +34,14 @@ class Index(NamedTuple):
 
     local: Value
     whole: Value
+
+
+class Window(NamedTuple):
+    """The components of one part that a task computes."""
+
+    components: Span
+    shift: Value
+    """From their numbers in the part to those of their cells."""
 
 
 class Skeleton(ABC):
@@ -74,7 +86,7 @@ class Skeleton(ABC):
     def contract(self, step: Node, buffer: Pointer, block: Span) -> None: ...
 
     @abstractmethod
-    def reduce_wide(self, block: Span) -> None: ...
+    def reduce_wide(self, part: Part, window: Window, block: Span) -> None: ...
 
     @abstractmethod
     def reduce_long_row(self, row: Value, columns: Span) -> None: ...
@@ -111,12 +123,41 @@ class Skeleton(ABC):
             self._stage_columns(block)
             for step, buffer in zip(program.steps, buffers, strict=True):
                 with self._passing_room():
-                    (self.contract if is_contraction(step) else self._tabulate)(step, buffer, block)
+                    self._filler(step)(step, buffer, block)
                 self._finished_steps[step] = buffer
                 self.end_phase()
-            with self._passing_room():
-                (self.reduce_wide if program.has_wide_output else self.reduce_narrow)(block)
+            if program.has_wide_output:
+                for part, window in self._windows():
+                    with self._passing_room():
+                        self.reduce_wide(part, window, block)
+            else:
+                with self._passing_room():
+                    self.reduce_narrow(block)
             self.end_phase()
+
+    def _filler(self, step: Node) -> Callable[[Node, Pointer, Span], None]:
+        if step.op == SHIFTED:
+            return self._exponentiate
+        return self.contract if is_contraction(step) else self._tabulate
+
+    def _windows(self) -> Iterator[tuple[Part, Window]]:
+        builder, (first, stop) = self.builder, self.task.components
+        if len(self.program.parts) == 1:
+            yield self.program.parts[0], Window(self.task.components, -first)
+            return
+        start = builder.constant(0, "int64")
+        for part in self.program.parts:
+            width = self.arguments.width_of(part.widest)
+            own = Span(builder.maximum(first - start, 0), builder.minimum(stop - start, width))
+            yield part, Window(own, start - first)
+            start += width
+
+    def kept(self, window: Window, chunk: Span, offset: Value) -> Index:
+        """A component's cell and its number in the part. Among parts, an overhang has no cell."""
+        local = chunk.first + window.shift + offset
+        if len(self.program.parts) > 1:
+            local = self.builder.select(offset < chunk.length, local, -1)
+        return Index(local, chunk.at(offset))
 
     def allot(self, node: Node, elements: int) -> Pointer:
         buffer = (self._workspace + self._allotted).view(node.dtype)
@@ -180,6 +221,24 @@ class Skeleton(ABC):
                     offset = component * plan.buffered_pairs
                     start[offset] = self.evaluator.value(step, component, place)
 
+    def _exponentiate(self, step: Node, buffer: Pointer, block: Span) -> None:
+        builder, reducer = self.builder, self.reducer
+        assert isinstance(reducer, Softmax)
+        values, columns = buffer.across_lanes(), self.tabulated_columns(block)
+        for (row,) in self.narrow_row_tiles(1):
+            peak = builder.variable(-inf, step.dtype, varying=True)
+            for column in builder.loop(0, columns, unroll=4):
+                inside = builder.minimum(column, block.length - 1)
+                place = self.place(row, Index(inside, block.first + inside))
+                exponent = self.evaluator.value(step.args[0], 0, place)
+                values[self.pair_offset(row.local, column)] = exponent
+                peak.set(builder.maximum(exponent, peak.get()))
+            cell_of = partial(self.states.cell, row.local, per_lane=True)
+            shift = reducer.raised_shift(cell_of, self.task.components.length, peak.get())
+            for column in builder.loop(0, columns, unroll=4):
+                offset = self.pair_offset(row.local, column)
+                values[offset] = reducer.exponential(values[offset] - shift)
+
     def tabulated_columns(self, block: Span) -> Value:
         return block.padded_length(self.plan.contraction_tile.across)
 
@@ -196,6 +255,7 @@ class Skeleton(ABC):
         block: Span,
         across: int,
         place: Callable[[Index, Index], Place],
+        part: Part | None = None,
     ) -> None:
         """Reduces a block's columns, `across` at a time, into a tile of rows and components."""
         whole_tiles = block.length // across * across
@@ -205,12 +265,12 @@ class Skeleton(ABC):
         with ExitStack() as stack:
             updates = [self.open(stack, row.local, components, block.first) for row in rows]
             for start, stop, step in stretches:
-                is_product = self.program.has_wide_output and not self.reducer.tests_tiles
+                is_product = self.program.has_wide_output and not self.reducer.wide.tests_tiles
                 unroll = WIDE_UNROLL if is_product else 1
                 for first in self.builder.loop(start, stop, step, unroll):
                     columns = [Index(first + n, block.first + (first + n)) for n in range(step)]
                     for row, row_updates in zip(rows, updates, strict=True):
-                        self.update(row_updates, components, [place(row, c) for c in columns])
+                        self.update(row_updates, components, [place(row, c) for c in columns], part)
 
     def open(
         self,
@@ -221,15 +281,25 @@ class Skeleton(ABC):
         per_lane: bool = True,
     ) -> list[Update]:
         cells = [self.states.cell(row, component.local, per_lane) for component in components]
-        return [stack.enter_context(self.reducer.running(cell, first_column)) for cell in cells]
+        reducer = self.reducer.wide if self.program.has_wide_output else self.reducer
+        if self.program.has_wide_output and len(self.program.parts) > 1:
+            cells = [
+                replace(cell, is_real=k.local >= 0)
+                for cell, k in zip(cells, components, strict=True)
+            ]
+        return stack.enter_context(reducer.running_together(cells, first_column))
 
     def update(
-        self, updates: Sequence[Update], components: Sequence[Index], places: Sequence[Place]
+        self,
+        updates: Sequence[Update],
+        components: Sequence[Index],
+        places: Sequence[Place],
+        part: Part | None = None,
     ) -> None:
         first_column, value = places[0].column, self.evaluator.value
         assert first_column is not None
         for update, component in zip(updates, components, strict=True):
-            roots = self.program.roots
+            roots = self.program.roots if part is None else part.roots
             update([[value(r, component.whole, p) for r in roots] for p in places], first_column)
 
     def sweep_long_row(

@@ -106,12 +106,12 @@ class States:
     def owner(self, row: Value, component: ValueLike, per_lane: bool) -> Owner:
         builder, (batch, rows, components, _) = row.builder, self._task
         if self._plan.size_class is SizeClass.LONG_ROWS:
-            row = builder.offset(0)
-        elif per_lane:
-            row = row + builder.lane_numbers()
+            row, per_lane = builder.offset(0), False
+        whole = builder.consecutive(rows.first + row, rows.stop) if per_lane else rows.at(row)
+        row = row + builder.lane_numbers() if per_lane else row
         exists = (row < rows.length) & (components.length > component)
         shape = self._arguments["rows"], self._arguments["width"]
-        return Owner(batch, rows.at(row), components.at(component), exists, *shape)
+        return Owner(batch, whole, components.at(component), exists, *shape)
 
     def part(self, row: Value, component: Value, part: Value) -> Cell:
         if self._plan.size_class is SizeClass.LONG_ROWS:

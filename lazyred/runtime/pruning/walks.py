@@ -83,10 +83,7 @@ class Walker(NamedTuple):
                 self._routine, numbers, items=teams, cost=4 * cost, outputs=results, **sizes
             )
             if gates:
-                operands = [*launcher.operands, *gates]
-                launcher.executor.run(
-                    self.pruner.gated, operands, call.shape, results, launcher.space
-                )
+                launcher.unless_open(gates[0], call, results)
 
         arrays = [*orders, *([] if gate is None else [gate])]
         call.run(launches, list(map(call.placement.library.memory, arrays)), [*outputs, *visits])

@@ -7,7 +7,7 @@ are those of the same tests on the CPU.
 CHOSEN = {
     "test_arrays.py": None,
     "test_complex.py": None,
-    "test_euclidean_filter.py": None,
+    "test_filter.py": None,
     "test_keops_interface.py": None,
     "test_matrices.py": None,
     "test_prepared.py": None,

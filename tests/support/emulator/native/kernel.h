@@ -94,6 +94,8 @@ static T __shfl_xor_sync(unsigned mask, T value, int flip, int width = warpSize,
 
 #undef CALLER_LINE
 
+#include "kernel_matrices.h"
+
 // Fibers switch only at barriers and warp operations, so a plain update is atomic. As in CUDA,
 // there is no overload for signed 64-bit integers.
 #define DEFINE_ATOMIC_ADD(T)                                      \

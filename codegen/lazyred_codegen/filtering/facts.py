@@ -1,0 +1,108 @@
+"""The five facts of a point with which the product of 8-bit codes bounds a pair.
+
+The bound. A point less its side's centre is X = s q + r, where q holds the codes and s is the
+scale. Let e be at least |r|, and L at least |X| + e. With Y = s' q' + r' for a column,
+
+    X.Y - s s' q.q' = r.Y + s q.r',    so X.Y is within e L' + L e' of s s' q.q',
+
+and q.q' is an exact integer. Centres do not change a distance, if both sides have the same one:
+
+    |x - y|^2 = |X|^2 + |Y|^2 - 2 X.Y,    and    x.y = x.c' + c.Y + X.Y.
+
+So a pair's true value is a row's *offset*, plus a column's, plus -2 or 1 times X.Y. A distance's
+weight enters X and Y as its root, and its sign multiplies the whole.
+
+Roundings. Let u be the unit roundoff, D the width, and g = 2 (D + 32) u, which is below 0.008. In
+any order, fused or not, a sum of D products of up to 8 roundings each is off by less than g / 1.9
+times the sum of their magnitudes.
+
+1. So the computed lengths of X and r, times 1 + g, are at least the true ones, but for the
+   roundings of X's and r's own components. Those are below 16 u |X|.
+2. The kernel's own sum is off by g / 1.9 times (|X| + |Y|)^2 for a distance, and times
+   (|X| + |c|) (|Y| + |c'|) for a dot product. Each offset is off by no more than its part of that.
+3. The 8 roundings of the bound itself are each below u times the offsets plus 6 L L'.
+
+All that multiplies |X| |Y| or L L' in these is below 4 g L L', since g is at least 98 u, and is
+covered by adding 4 g |X| to e, and 4 g |Y| to e'. The rest belongs to one point, and is below
+the margin of 2 g times |X|^2, (|X| + |c|) |c'| or |c| |Y| that widens its offset.
+
+Range. `TINY` is added to e and to each length. Its square is more than all that can underflow in a
+sum, weights included. A point that reaches `HUGE`, or holds a NaN, gets an infinite e, and so is
+bounded by nothing. Below that, no step of the kernel or the bound overflows.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from math import inf
+from typing import NamedTuple
+
+from lazyred_codegen.bounds.intervals import Interval
+from lazyred_codegen.dtypes import PRECISION, is_float
+from lazyred_codegen.formula.graph import ROW
+from lazyred_codegen.formula.integers import LARGEST_NARROW
+from lazyred_codegen.kernel.values import Value
+
+TINY = {"float32": 2.0**-40, "float64": 2.0**-450}
+HUGE = {"float32": 2.0**44, "float64": 2.0**450}
+
+
+class Measures(NamedTuple):
+    """Of one point, as its coder computed them."""
+
+    square: Value
+    """|X|^2"""
+    offset: Value
+    """Of a dot product."""
+    scale: Value
+    remainder: Value
+    """|r|^2"""
+
+
+class Facts(NamedTuple):
+    """Of one point. A row's include the factor of X.Y."""
+
+    scale: Value
+    low: Value
+    high: Value
+    """With `low`, its offset."""
+    error: Value
+    length: Value
+
+
+def bound(row: Facts, column: Facts, codes: Value, dtype: str) -> Interval:
+    """Of what the kernel computes as `dtype`, from the product of the pair's codes."""
+    builder = codes.builder
+    scaled = codes.to(row.scale.dtype) * row.scale
+    low = builder.fma(scaled, column.scale, row.low + column.low)
+    high = builder.fma(scaled, column.scale, row.high + column.high)
+    for a, b in ((row.error, column.length), (row.length, column.error)):
+        low, high = builder.fma(-a, b, low), builder.fma(a, b, high)
+    if is_float(dtype):
+        return Interval(low, high, low.equals(-inf))
+    low, high = builder.maximum(low, -LARGEST_NARROW), builder.minimum(high, LARGEST_NARROW)
+    return Interval(low.to(dtype), high.to(dtype), builder.constant(False, "bool"))
+
+
+def facts_of(
+    point: Measures, axis: int, width: Value, sign: Value | None, centres: Sequence[Value]
+) -> Facts:
+    """A distance has a `sign`. A dot product has `centres`: both sides' squared lengths."""
+    square, offset, scale, remainder = point
+    builder, dtype = square.builder, square.dtype
+    doubt = (width + 32).to(dtype) * 2.0 ** (1 - PRECISION[dtype])  # The proof's g.
+
+    def length_of(square: Value) -> Value:
+        return builder.apply("sqrt", square) * (doubt + 1) + TINY[dtype]
+
+    size, centres = length_of(square), [*map(length_of, centres)]
+    error = length_of(remainder) + 4 * doubt * size
+    length, extent = size + error, sum(centres, size)
+    if sign is not None:
+        offset, margin = square * sign, size * size
+        if axis == ROW:
+            scale, error, length = -2 * sign * scale, 2 * error, 2 * length
+    else:
+        margin = (size + centres[0]) * centres[1] if axis == ROW else centres[0] * size
+    margin *= 2 * doubt
+    facts = Facts(scale, offset - margin, offset + margin, error, length)
+    return Facts(*map(partial(builder.select, extent < HUGE[dtype]), facts, (0, 0, 0, inf, 1)))

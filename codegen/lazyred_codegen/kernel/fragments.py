@@ -1,0 +1,46 @@
+"""A hardware instruction that multiplies small matrices, as data: which lane holds what."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from lazyred_codegen.kernel.values import Value
+
+Place: TypeAlias = tuple[int, int]
+Registers: TypeAlias = Sequence[Value]
+
+
+class Fragment(NamedTuple):
+    """A matrix in a team's registers. Lanes come in groups, and each has a seat in its group.
+
+    An element's place is the sum of its register's, `by_group` times the lane's group, and
+    `by_seat` times its seat.
+    """
+
+    by_group: Place
+    by_seat: Place = (0, 0)
+    registers: tuple[Place, ...] = ((0, 0),)
+
+    def shift(self, axis: int, group: Value, seat: Value) -> Value:
+        return group * self.by_group[axis] + seat * self.by_seat[axis]
+
+
+ONE_FOR_EACH_LANE = Fragment(by_group=(1, 0))
+ONE_FOR_ALL_LANES = Fragment(by_group=(0, 0))
+
+
+class MatrixInstruction(NamedTuple):
+    """Adds A times the transpose of B to C. A word is 32 bits of elements along the depth."""
+
+    name: str
+    emit: Callable[[Registers, Registers, Registers], Registers]
+    """From a lane's registers of A, B and C, those of the result."""
+    rows: int
+    columns: int = 1
+    words: int = 1
+    seats: int = 1
+    a: Fragment = ONE_FOR_EACH_LANE
+    """By row and word."""
+    b: Fragment = ONE_FOR_ALL_LANES
+    """By column and word."""
+    c: Fragment = ONE_FOR_EACH_LANE
+    """By row and column."""

@@ -1,0 +1,49 @@
+"""Not a reduction: it writes each value, so that a dense matrix gets the tiles of one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from lazyred_codegen.kernel.values import Value
+from lazyred_codegen.reducers.base import Cell, Field, ScalarReducer, Update, Write
+
+
+@dataclass(frozen=True)
+class Store(ScalarReducer):
+    """Its output is (batch, columns, rows), in which the lanes' rows are neighbours."""
+
+    merges_exactly = True
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return (Field("int32"),)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (self.dtype,)
+
+    @property
+    def identity(self) -> Sequence[float]:
+        return (0,)
+
+    def combine(self, a: Sequence[Value], b: Sequence[Value]) -> Sequence[Value]:
+        return a
+
+    @contextmanager
+    def running(self, cell: Cell, first_column: Value) -> Iterator[Update]:
+        arguments, builder, owner = cell.arguments, first_column.builder, cell.owner()
+        output = arguments.pointer("output0", self.dtype)
+        output += owner.batch * arguments["columns"] * owner.rows
+
+        def update(columns: Sequence[Sequence[Value]], column: Value) -> None:
+            with builder.when(owner.exists):  # Spare SIMD lanes write the last row again.
+                for offset, (value,) in enumerate(columns):
+                    at = [(owner.row, builder.offset(1)), (column + offset, owner.rows)]
+                    builder.write_element(
+                        output, at, builder.conform(value, self.dtype, owner.row.varying)
+                    )
+
+        yield update
+
+    def finish(self, cell: Cell, write: Write) -> None:
+        pass

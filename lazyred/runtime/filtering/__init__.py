@@ -1,0 +1,1 @@
+"""Launching the filter of wide vectors."""
