@@ -36,7 +36,7 @@ KNOWN = [*WORKLOADS, *ON_GPU_ONLY, *wide.ON_REQUEST, "startup"]
 
 def _usual(device):
     if device == "cpu":
-        return [*WORKLOADS, "startup"]
+        return [name for name in KNOWN if name not in ON_GPU_ONLY | wide.ON_REQUEST]
     return list(dict.fromkeys([*workloads.FIRST_ON_GPU, *WORKLOADS, *ON_GPU_ONLY, "startup"]))
 
 

@@ -50,7 +50,11 @@ _ENTRY_NAMES = {"_quantile": "quantile", "_trimmed": "trimmed"}
 
 
 def _name_of(function: Any) -> str:
-    return FUNCTIONS[f"{function.__module__}.{function.__qualname__}".removeprefix("lazyred.")]
+    # A function that has moved within its package is still found under the old name.
+    module = function.__module__.removeprefix("lazyred.").replace(
+        "quantiles.reductions", "quantiles"
+    )
+    return FUNCTIONS[f"{module}.{function.__qualname__}"]
 
 
 def _selection(arguments: dict[str, Any]) -> str:

@@ -24,6 +24,7 @@ from lazyred.operands import Frame
 from lazyred.passes import Kind, kinds
 from lazyred.solvers.formulas import solve_formula
 from lazyred_codegen.formula.complex import Complex
+from lazyred_codegen.formula.graph import ROW
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +72,8 @@ def no_leading_axes(_: Mapping[str, Any]) -> int:
 
 
 def _axes_of_q(arguments: Mapping[str, Any]) -> int:
-    return int(quantiles.checked_fractions(arguments["q"]).ndim)
+    before_j = arguments.get("keepdims", False) and arguments["axis"] == ROW
+    return int(quantiles.checked_fractions(arguments["q"]).ndim + before_j)
 
 
 def _reduction(
@@ -151,6 +153,7 @@ ALGORITHMS: dict[str, Algorithm] = {
     "argKmax": _selection(kinds.KMAX, _INDICES),
     "Kmax_argKmax": _selection(kinds.KMAX, _BOTH),
     "quantile": _of_quantiles(quantiles.quantile, _axes_of_q),
+    "numpy_quantile": replace(_of_quantiles(quantiles.numpy_quantile, _axes_of_q), reads="values"),
     "trimmed": _of_quantiles(quantiles.trimmed, no_leading_axes),
     "dense": _without_axis(entries.dense, complex_forms.dense),
     "diagonal": _without_axis(entries.diagonal, complex_forms.diagonal),

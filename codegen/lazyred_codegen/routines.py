@@ -69,8 +69,10 @@ def _filled(record: type[_Numbers], values: Iterator[Value]) -> _Numbers:
 
 def flattened(record: Sequence[Any]) -> list[float]:
     """Its numbers, with those of the records that it holds."""
-    parts = (flattened(part) if isinstance(part, tuple) else [part] for part in record)
-    return list(chain.from_iterable(parts))
+    words: list[float] = []
+    for part in record:
+        words += flattened(part) if isinstance(part, tuple) else (part,)
+    return words
 
 
 def with_numbers(signature: Signature, record: type[tuple[Any, ...]]) -> Signature:

@@ -12,7 +12,16 @@ from lazyred.operands import Frame, number_leaf
 from lazyred.passes import Kind, Partials, kinds
 from lazyred_codegen.dtypes import PRECISION, is_float
 from lazyred_codegen.formula import functions
-from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, elementwise, where
+from lazyred_codegen.formula.graph import (
+    COLUMN,
+    PAIR,
+    ROW,
+    Node,
+    elementwise,
+    transform,
+    walk,
+    where,
+)
 from lazyred_codegen.formula.structure import concat, starts
 from lazyred_codegen.kernel.program import NARROW
 
@@ -62,6 +71,33 @@ def of_partials(engine: Engine, partials: Array) -> tuple[Node, Frame]:
     return engine.along(COLUMN, partials), Partials(tuple(batch), 1, length)
 
 
+def as_one_row(engine: Engine, formula: Node, frame: Frame) -> tuple[Node, Frame]:
+    """A formula of dense arrays alone, so that a reduction of all pairs reads them in their order.
+
+    Any other comes back as it is.
+    """
+    rows, columns = frame.length(ROW), frame.length(COLUMN)
+
+    def is_flat(leaf: Node) -> bool:
+        if leaf.op != "array" or leaf.detail.roles != (ROW, COLUMN) or leaf.detail.source.roams:
+            return False
+        array = leaf.detail.source.value
+        *_, down, across, _ = array.stride() if hasattr(array, "stride") else array.strides
+        return bool(down == across * columns)
+
+    def flat(node: Node) -> Node:
+        if node.args or not node.axes:
+            return node
+        array = node.detail.source.value
+        view = array.reshape(*array.shape[:-3], 1, rows * columns, array.shape[-1])
+        return engine.leaf(view, (ROW, COLUMN))
+
+    leaves = (node for node in walk([formula]) if node.axes and not node.args)
+    if rows < 2 or frame.ranges is not None or not all(map(is_flat, leaves)):
+        return formula, frame
+    return transform([formula], flat)[0], frame._replace(ni=1, nj=rows * columns)
+
+
 def is_narrowed(formula: Node, dtype: str) -> bool:
     """Whether it only holds values of `dtype` as float32."""
     return formula.op == "cast" and formula.dtype == "float32" and formula.args[0].dtype == dtype
@@ -81,6 +117,7 @@ def total(engine: Engine, formula: Node, frame: Frame, axis: int, kind: Kind = k
         return engine.library.cast(_count(engine, formula, frame, axis), formula.dtype)
     if axis != PAIR:
         return engine.reduce(kind, [formula], frame, axis)[0]
+    formula, frame = as_one_row(engine, formula, frame)
     partials = total(engine, formula, frame, longer_axis(frame), kind)
     return total(engine, *of_partials(engine, partials), COLUMN, kind)[..., 0, :]
 

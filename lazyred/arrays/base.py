@@ -82,8 +82,8 @@ class Library(ABC):
     def arange(self, count: int, device: int) -> Array: ...
 
     @abstractmethod
-    def order_statistics(self, lines: Array, ranks: Array) -> Array:
-        """The entries at NumPy's `ranks` of each sorted line, for NumPy. It may reorder `lines`."""
+    def stable_order(self, lines: Array) -> Array:
+        """The indices that sort the last axis. Equal values keep their order. NaN is last."""
 
     @abstractmethod
     def sorted(self, line: Array) -> Array:

@@ -61,10 +61,6 @@ class CuPy(for_numpy.NumPy):
         with cupy.cuda.Device(device):
             return cupy.arange(count, dtype="int64")
 
-    def order_statistics(self, lines: Array, ranks: Array) -> Array:
-        with lines.device:
-            return cupy.take_along_axis(cupy.sort(lines, -1), cupy.asarray(ranks), -1).get()
-
     def sorted(self, line: Array) -> Array:
         with line.device:
             return cupy.sort(line)

@@ -75,17 +75,8 @@ class NumPy(Library):
     def arange(self, count: int, device: int) -> Array:
         return np.arange(count, dtype=np.int64)
 
-    def order_statistics(self, lines: Array, ranks: Array) -> Array:
-        if ranks.size > 2:
-            lines.sort(-1)
-        else:
-            # One rank at a time, which NumPy does in SIMD.
-            for line, wanted in zip(lines, ranks, strict=True):
-                start = 0
-                for rank in np.unique(wanted):
-                    line[start:].partition(rank - start)
-                    start = rank + 1
-        return np.take_along_axis(lines, ranks, -1)
+    def stable_order(self, lines: Array) -> Array:
+        return self.module.argsort(lines, -1, kind="stable")
 
     def sorted(self, line: Array) -> Array:
         line.sort()

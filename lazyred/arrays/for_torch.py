@@ -129,11 +129,8 @@ class Torch(Library):
     def arange(self, count: int, device: int) -> Array:
         return torch.arange(count, device=_device(device))
 
-    def order_statistics(self, lines: Array, ranks: Array) -> Array:
-        if lines.is_cpu:
-            return NUMPY.order_statistics(lines.numpy(), ranks)
-        places = torch.as_tensor(ranks, device=lines.device)
-        return self.to_numpy(lines.sort(-1)[0].gather(-1, places))
+    def stable_order(self, lines: Array) -> Array:
+        return lines.argsort(dim=-1, stable=True)
 
     def sorted(self, line: Array) -> Array:
         if not line.is_cpu:

@@ -36,6 +36,11 @@ class _OverShards(Layer):
         i, j = (indices[..., 0, 0] for indices in work.lists)
         return [self._listed(formulas[0], frame, i, j)[..., None, :]]
 
+    def takes_whole(self, formulas: Sequence[Node], frame: Frame) -> bool:
+        values = (leaf.detail.source.value for leaf in array_leaves(formulas))
+        is_local = not any(isinstance(value, Sharded) for value in values)
+        return is_local and self.inner.takes_whole(formulas, frame)
+
     @abstractmethod
     def _reduced(self, work: Pass, formulas: list[Node], frame: Frame) -> list[Tensor]:
         """`formulas` and `frame` are those of `work`, with the reduced axis as columns."""

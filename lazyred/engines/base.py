@@ -12,6 +12,7 @@ from lazyred.passes import Kind, Pass, kinds
 from lazyred.runtime import constants, room
 from lazyred.runtime.placement import Placement
 from lazyred.runtime.scans import ScanCall
+from lazyred.runtime.selection import Found, Wanted
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, where
 from lazyred_codegen.formula.listing import Listing, from_listing, to_listing
 
@@ -37,6 +38,14 @@ class Engine(ABC):
     def scan(self, call: ScanCall, lines: Array) -> Array:
         """Along the middle axis of three."""
 
+    @abstractmethod
+    def select(self, work: Pass, wanted: Wanted) -> Found:
+        """In one kernel that takes each row whole. `work` holds the formula, over its columns."""
+
+    def takes_whole(self, formulas: Sequence[Node], frame: Frame) -> bool:
+        """Whether their passes go to one device in one piece."""
+        return True
+
     def hands_on(self, work: Pass) -> bool:
         """Whether the pass reaches its kernel as it is, whatever its arrays hold."""
         return False
@@ -50,8 +59,7 @@ class Engine(ABC):
 
         Its results start with the batch axes.
         """
-        listing, operands = self.numbered([formula])
-        return on_operands(procedure, listing, frame, operands)
+        return procedure(formula, frame)
 
     # Passes.
 
@@ -144,6 +152,12 @@ class Layer(Engine):
 
     def scan(self, call: ScanCall, lines: Array) -> Array:
         return self.inner.scan(call, lines)
+
+    def select(self, work: Pass, wanted: Wanted) -> Found:
+        return self.inner.select(work, wanted)
+
+    def takes_whole(self, formulas: Sequence[Node], frame: Frame) -> bool:
+        return self.inner.takes_whole(formulas, frame)
 
 
 def on_operands(

@@ -3,14 +3,17 @@
 from functools import partial
 
 from lazyred import profiling
-from lazyred.arrays import Array, Memory
+from lazyred.arrays import HOST, NUMPY, Array, Memory, library_of
 from lazyred.engines.base import Engine
 from lazyred.passes import Extent, Partials, Pass, kinds
-from lazyred.runtime import cache, dispatch, room, scans
+from lazyred.runtime import cache, dispatch, room, scans, selection
 from lazyred.runtime.executor import Compiler, Listed, Shape
 from lazyred.runtime.measuring import Stopwatch, described
 from lazyred.runtime.placement import Placement
+from lazyred.runtime.routines import Call
+from lazyred.runtime.selection import Found, Wanted
 from lazyred_codegen.computation import Computation, Job
+from lazyred_codegen.dtypes import greatest
 from lazyred_codegen.formula.graph import ROW, Node
 from lazyred_codegen.kernel.program import is_contraction
 from lazyred_codegen.reducers.store import Store
@@ -37,7 +40,7 @@ def planned(work: Pass, fast_math: bool, tiles: bool | None = None) -> tuple[Com
 
     `tiles` overrules the sizes in whether a dense result is computed in tiles.
     """
-    kind, listing, _, frame, axis, K, pool, _ = work
+    kind, listing, _, frame, axis, K, pool, *_ = work
     is_listed = kind.outputs.extent is Extent.LISTED_PAIR
     if is_listed:  # The kernel sees the list as one row.
         rows, columns = 1, work.lists[0].shape[-3]
@@ -68,9 +71,16 @@ def new_outputs(work: Pass, computation: Computation, placement: Placement) -> l
         return [placement.library.memory(output) for output in work.into]
     shapes = [work.output_shape(number) for number in range(len(computation.outputs))]
     outputs = room.new_results(placement.library, shapes, computation.outputs, placement.home)
-    for output, value in zip(outputs, work.kind.outputs.initial or (), strict=False):
-        output.owner[...] = value
+    initial = work.kind.outputs.initial or ()
+    for output, dtype, value in zip(outputs, computation.outputs, initial, strict=False):
+        output.owner[...] = min(value, greatest(dtype))
     return outputs
+
+
+def call_of(work: Pass, computation: Computation, shape: Shape, placement: Placement) -> Call:
+    memory = placement.library.memory
+    operands = [o if isinstance(o, int | float) else memory(o) for o in work.operands]
+    return Call(placement, computation, shape, operands, work.kind.outputs.initial is not None)
 
 
 class Local(Engine):
@@ -87,8 +97,40 @@ class Local(Engine):
     def scan(self, call: scans.ScanCall, lines: Array) -> Array:
         return scans.execute(call, [lines])[0]
 
+    def select(self, work: Pass, wanted: Wanted) -> Found:
+        if self.placement.leaves_the_gpu:
+            return self._selected_on_host(work, wanted)
+        stopwatch = Stopwatch(self.placement) if profiling.reports else None
+        found, plan = selection.execute(self._selecting(work), wanted)
+        if stopwatch is not None:
+            pairs = 0 if isinstance(work.frame, Partials) else work.pairs
+            shape = work.frame.shape(work.width)
+            stopwatch.record(reduction="select", shape=shape, plan=plan, pairs=pairs)
+        return found
+
     def hands_on(self, work: Pass) -> bool:
         return True
+
+    def _selecting(self, work: Pass) -> Call:
+        if work.frame.ranges is None:
+            return call_of(work, *planned(work, self.fast_math, tiles=False), self.placement)
+        plain = work._replace(frame=work.frame._replace(ranges=None))
+        computation, shape = planned(plain, self.fast_math, tiles=False)
+        pattern = work.frame.pattern()
+        shape = shape._replace(work_list=None if pattern is None else Listed(pattern, shape.rows))
+        return call_of(work, computation, shape, self.placement)
+
+    def _selected_on_host(self, work: Pass, wanted: Wanted) -> Found:
+        library, home, _ = self.placement
+        operands = [o if isinstance(o, int | float) else library.on_host(o) for o in work.operands]
+        ordinals, shares = (
+            a if a is None or library_of(a) is NUMPY else library.on_host(a) for a in wanted[:2]
+        )
+        engine = Local(Placement(library.host_library, HOST, HOST), self.fast_math)
+        found = engine.select(
+            work._replace(operands=operands), wanted._replace(ordinals=ordinals, shares=shares)
+        )
+        return Found(*(part if part is None else library.on_device(part, home) for part in found))
 
     def _on_host(self, work: Pass, placement: Placement, operands: list[Array]) -> list[Array]:
         return Local(placement, self.fast_math).run(work._replace(operands=operands))
@@ -97,6 +139,14 @@ class Local(Engine):
         computation, shape = planned(work, self.fast_math)
         outputs = new_outputs(work, computation, self.placement)
         adds = work.kind.outputs.initial is not None
+        if work.gate is not None:
+            call = call_of(work, computation, shape, self.placement)
+            call.run(
+                lambda launcher, gates, results: launcher.unless_open(gates[0], call, results),
+                [self.library.memory(work.gate)],
+                outputs,
+            )
+            return [output.owner for output in outputs], None
         plan = dispatch.execute(computation, shape, work.operands, outputs, self.placement, adds)
         return [output.owner for output in outputs], plan
 
@@ -128,11 +178,24 @@ class Rehearsal(Local):
         if work.kind is kinds.VALUES:
             self.compile(planned(work, self.fast_math, tiles=True)[0])
         computation, _ = planned(work, self.fast_math, tiles=False)
+        if work.gate is not None:
+            self.compile(computation.gated)
         return self._rehearsed(computation, new_outputs(work, computation, self.placement))
 
     def scan(self, call: scans.ScanCall, lines: Array) -> Array:
         computation = scans.computation_of(call, [lines])
         return self._rehearsed(computation, scans.new_outputs(call, lines.shape))[0]
+
+    def select(self, work: Pass, wanted: Wanted) -> Found:
+        call = self._selecting(work)
+        for computation in (
+            selection.computations(call, wanted, self.compiler) if self.compiler else ()
+        ):
+            self.compile(computation)
+        outputs = selection.new_outputs(call, wanted)
+        for output in filter(None, outputs):
+            output.owner[...] = 0
+        return Found(*(output and output.owner for output in outputs))
 
     def compile(self, computation: Computation, is_listed: bool = True) -> None:
         kernels = [] if self.compiler is None else self.compiler.kernels(computation)

@@ -67,7 +67,7 @@ class Shortcut(Layer):
     """Remembers the launch of each pass that no layer below would change, and goes straight on."""
 
     def run(self, work: Pass) -> list[Array]:
-        kind, listing, operands, frame, axis, K, pool, _ = work
+        kind, listing, operands, frame, axis, K, pool, *_ = work
         if frame.ranges is None and kind.reducer is not None and not profiling.reports:
             key = (self, kind, listing, frame[:3], axis, K, pool)
             for ready in _known.get(key, partial(_ready, self.inner, work)):

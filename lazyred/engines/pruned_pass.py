@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from lazyred import profiling
 from lazyred.arrays import HOST, Array
 from lazyred.engines.filtering import filter_for, searcher_for
-from lazyred.engines.local import new_outputs, planned
+from lazyred.engines.local import call_of, new_outputs, planned
 from lazyred.engines.pruning import Pruning
 from lazyred.passes import Pass
 from lazyred.runtime.cache import Memo
@@ -147,10 +147,7 @@ class PrunedPass:
 
     @cached_property
     def _call(self) -> Call:
-        memory = self._placement.library.memory
-        operands = [o if isinstance(o, int | float) else memory(o) for o in self._work.operands]
-        adds = self._work.kind.outputs.initial is not None
-        return Call(self._placement, self._computation, self._shape, operands, adds)
+        return call_of(self._work, self._computation, self._shape, self._placement)
 
     @cached_property
     def _walker(self) -> Walker:

@@ -81,6 +81,14 @@ class Streamed(Layer):
         may_be_mapped = self.placement.home == HOST and work.kept + work.reduced >= _WORTH_STREAMING
         return not (self._looks_at_every_pass or may_be_mapped) and self.inner.hands_on(work)
 
+    def takes_whole(self, formulas: Sequence[Node], frame: Frame) -> bool:
+        points = frame.length(ROW) + frame.length(COLUMN)
+        if self._bar is not None or not (self._looks_at_every_pass or points >= _WORTH_STREAMING):
+            return self._bar is None
+        footprint = Footprint(formulas)
+        budget = self._budget(footprint)
+        return budget is None or footprint.bytes(whole_block(frame)) <= budget
+
     def _budget(self, footprint: Footprint) -> int | None:
         """The bytes of input that a block may hold, if there is a limit."""
         is_uploaded = self.placement.home != self.placement.runs_on != HOST

@@ -57,7 +57,7 @@ class Entry(Vectors):
     def _reduce(self, name: str, axis: Axis, options: dict[str, Any], **arguments: Any) -> Any:
         """The result, or with call=False or placeholders what gives it later.
 
-        `name` is a key of `ALGORITHMS`. `weight`, `by`, `where` and `binned` are formulas.
+        `name` is a key of `ALGORITHMS`. These are formulas: weight, weights, by, where, binned.
         """
         algorithm = ALGORITHMS[name]
         formulas = [self, *(value for value in arguments.values() if isinstance(value, Formula))]
@@ -78,7 +78,7 @@ class Entry(Vectors):
                 raise ValueError(
                     f"{reason}: axis {axis} of a formula of shape {shape} has length {length}"
                 )
-        return submitted(Request(name, arguments), frame, dtype, options)
+        return submitted(Request(name, arguments), frame, arguments.get("dtype", dtype), options)
 
     def _convert(self, algorithm: Algorithm, arguments: dict[str, Any]) -> tuple[Frame, str | None]:
         """Puts the graphs of all formulas into `arguments`. Returns their frame and dtype."""
@@ -102,7 +102,7 @@ class Entry(Vectors):
             ranked = self._of(by._node, by._frame, by._dtype)
             frame = common_frame([self, *map(self._lift, weights), ranked])
             arguments["by"] = ranked._reducible(floating=True)[0][0]
-        for name in ("where", "binned"):
+        for name in ("where", "binned", "weights"):
             if (other := arguments.get(name)) is not None:
                 frame = common_frame([self, other])
                 arguments[name] = other._as_mask() if name == "where" else other._reducible()[0][0]

@@ -26,3 +26,7 @@ class Later(Options):
     """The keywords of a reduction that is returned as a `Reduction`, to be run later."""
 
     call: Literal[False]
+
+
+Trimming: TypeAlias = float | tuple[float, float] | list[float]
+"""The quantile below which terms are kept, or the two between which they are."""

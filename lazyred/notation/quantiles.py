@@ -3,10 +3,24 @@
 from typing import Any, Unpack, overload
 
 from lazyred.algorithms import quantiles
+from lazyred.algorithms.quantiles.definitions import INTERPOLATIONS, METHODS, dtype_in_numpy
 from lazyred.arrays import Array, check_dense
 from lazyred.notation.entry import Entry, one_axis
-from lazyred.notation.keywords import Axis, Fractions, Later, Now, Term
+from lazyred.notation.keywords import Axis, Fractions, Later, Now, Term, Trimming
 from lazyred.reduction import Reduction
+
+
+def _check_definition(interpolation: str, method: str | None, has_weights: bool) -> None:
+    if interpolation not in INTERPOLATIONS:
+        raise ValueError(
+            f"interpolation must be one of {', '.join(INTERPOLATIONS)}, not {interpolation!r}"
+        )
+    if method is not None and method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+    if method is not None and interpolation != "linear":
+        raise TypeError("give method, as in NumPy, or interpolation, as in torch; not both")
+    if has_weights and method != "inverted_cdf":
+        raise ValueError('weights need method="inverted_cdf", as in NumPy')
 
 
 class Quantiles(Entry):
@@ -15,13 +29,38 @@ class Quantiles(Entry):
     __slots__ = ()
 
     def _quantile(
-        self, q: Any, axis: Axis, interpolation: str, skip_nan: bool, options: dict[str, Any]
+        self,
+        q: Any,
+        axis: Axis,
+        interpolation: str,
+        skip_nan: bool,
+        options: dict[str, Any],
+        method: str | None = None,
+        weights: Any = None,
+        keepdims: bool = False,
     ) -> Any:
         check_dense(q)
-        quantiles.checked_fractions(q, interpolation)
-        return self._reduce(
-            "quantile", axis, options, q=q, interpolation=interpolation, skip_nan=skip_nan
-        )
+        _check_definition(interpolation, method, has_weights=weights is not None)
+        quantiles.checked_fractions(q)
+        arguments: dict[str, Any]
+        if method is None:
+            name, arguments = "quantile", {"interpolation": interpolation}
+        else:
+            dtype = dtype_in_numpy(self._reducible()[2] or self._node.dtype, q, method)
+            name, arguments = "numpy_quantile", {"method": method, "dtype": dtype}
+        if weights is not None:
+            arguments["weights"] = self._as_weights(weights)
+        if keepdims:
+            arguments["keepdims"] = True
+        return self._reduce(name, axis, options, q=q, skip_nan=skip_nan, **arguments)
+
+    def _as_weights(self, weights: Any) -> Any:
+        lifted = self._lift(weights)
+        if lifted._node.width not in (1, self._node.width):
+            raise ValueError(
+                f"weights of width {lifted._node.width} do not fit a width of {self._node.width}"
+            )
+        return self._of(lifted._node, lifted._frame, lifted._dtype)
 
     @overload
     def quantile(
@@ -31,6 +70,9 @@ class Quantiles(Entry):
         dim: Axis = ...,
         *,
         interpolation: str = ...,
+        method: str | None = ...,
+        weights: Term = ...,
+        keepdims: bool = ...,
         **options: Unpack[Later],
     ) -> Reduction: ...
     @overload
@@ -41,6 +83,9 @@ class Quantiles(Entry):
         dim: Axis = ...,
         *,
         interpolation: str = ...,
+        method: str | None = ...,
+        weights: Term = ...,
+        keepdims: bool = ...,
         **options: Unpack[Now],
     ) -> Array: ...
     def quantile(
@@ -50,6 +95,9 @@ class Quantiles(Entry):
         dim: Axis = None,
         *,
         interpolation: str = "linear",
+        method: str | None = None,
+        weights: Term = None,
+        keepdims: bool = False,
         **options: Any,
     ) -> Any:
         """The exact q-quantile over i or j, (*batch, kept, width); over both, (*batch, width).
@@ -58,11 +106,16 @@ class Quantiles(Entry):
         "higher", "midpoint" or "nearest", as in torch. NaN propagates. An empty axis is a
         ValueError, and a row that `ranges` leave empty gets NaN.
 
+        `method`, `weights` and `keepdims` are those of `np.quantile`, and with `method` so is the
+        result's dtype. The weights are a formula, and have no gradient.
+
         >>> F = lazyred.Vij(np.array([[3.0, 1.0, 2.0], [0.0, 8.0, 4.0]]))
         >>> F.quantile(0.25, dim=1).tolist()
         [[1.5], [2.0]]
         """
-        return self._quantile(q, one_axis(dim, axis), interpolation, False, options)
+        return self._quantile(
+            q, one_axis(dim, axis), interpolation, False, options, method, weights, keepdims
+        )
 
     @overload
     def nanquantile(
@@ -72,6 +125,9 @@ class Quantiles(Entry):
         dim: Axis = ...,
         *,
         interpolation: str = ...,
+        method: str | None = ...,
+        weights: Term = ...,
+        keepdims: bool = ...,
         **options: Unpack[Later],
     ) -> Reduction: ...
     @overload
@@ -82,6 +138,9 @@ class Quantiles(Entry):
         dim: Axis = ...,
         *,
         interpolation: str = ...,
+        method: str | None = ...,
+        weights: Term = ...,
+        keepdims: bool = ...,
         **options: Unpack[Now],
     ) -> Array: ...
     def nanquantile(
@@ -91,6 +150,9 @@ class Quantiles(Entry):
         dim: Axis = None,
         *,
         interpolation: str = "linear",
+        method: str | None = None,
+        weights: Term = None,
+        keepdims: bool = False,
         **options: Any,
     ) -> Any:
         """The `quantile` of the values that are not NaN, with its shape. If all are NaN, NaN.
@@ -99,7 +161,9 @@ class Quantiles(Entry):
         >>> F.nanquantile(0.5, dim=1).tolist()
         [[2.0], [4.0]]
         """
-        return self._quantile(q, one_axis(dim, axis), interpolation, True, options)
+        return self._quantile(
+            q, one_axis(dim, axis), interpolation, True, options, method, weights, keepdims
+        )
 
     @overload
     def median(self, axis: Axis = ..., dim: Axis = ..., **options: Unpack[Later]) -> Reduction: ...
@@ -125,16 +189,18 @@ class Quantiles(Entry):
         options: dict[str, Any],
     ) -> Any:
         check_dense(q)
-        fraction = quantiles.checked_fractions(q)
-        if fraction.ndim:
-            raise ValueError(f"trimming takes one q, not {fraction}")
-        settings = {"q": float(fraction), "inclusive": bool(inclusive), "average": average}
+        fractions = quantiles.checked_fractions(q)
+        if fractions.shape not in ((), (2,)) or fractions.min() != fractions.flat[0]:
+            raise ValueError(f"trimming takes one q, or (low, high) in that order; not {fractions}")
+        settings = {"q": float(fractions.max()), "inclusive": bool(inclusive), "average": average}
+        if fractions.ndim:
+            settings["low"] = float(fractions[0])
         return self._reduce("trimmed", axis, options, by=by, weight=weight, **settings)
 
     @overload
     def trimmed_sum(
         self,
-        q: float,
+        q: Trimming,
         axis: Axis = ...,
         dim: Axis = ...,
         *,
@@ -146,7 +212,7 @@ class Quantiles(Entry):
     @overload
     def trimmed_sum(
         self,
-        q: float,
+        q: Trimming,
         axis: Axis = ...,
         dim: Axis = ...,
         *,
@@ -157,7 +223,7 @@ class Quantiles(Entry):
     ) -> Array: ...
     def trimmed_sum(
         self,
-        q: float,
+        q: Trimming,
         axis: Axis = None,
         dim: Axis = None,
         *,
@@ -168,9 +234,9 @@ class Quantiles(Entry):
     ) -> Any:
         """The sum of weight * F where `by`, or else F, is below its q-quantile.
 
-        `inclusive` also keeps what equals the quantile, and q=1 keeps all. Without it, constant
-        data keeps nothing: the sum is 0. The quantile ignores `weight`, and has no gradient.
-        The shape is that of `sum`.
+        q=(low, high) keeps what lies between the two; there 0 cuts nothing, and 1 never does.
+        `inclusive` also keeps what equals a quantile. Without it, constant data keeps nothing: the
+        sum is 0. The quantiles ignore `weight`, and have no gradient. The shape is that of `sum`.
 
         >>> F = lazyred.Vij(np.array([[3.0, 1.0, 2.0], [0.0, 8.0, 4.0]]))
         >>> F.trimmed_sum(0.75, dim=1).tolist()
@@ -181,7 +247,7 @@ class Quantiles(Entry):
     @overload
     def trimmed_mean(
         self,
-        q: float,
+        q: Trimming,
         axis: Axis = ...,
         dim: Axis = ...,
         *,
@@ -193,7 +259,7 @@ class Quantiles(Entry):
     @overload
     def trimmed_mean(
         self,
-        q: float,
+        q: Trimming,
         axis: Axis = ...,
         dim: Axis = ...,
         *,
@@ -204,7 +270,7 @@ class Quantiles(Entry):
     ) -> Array: ...
     def trimmed_mean(
         self,
-        q: float,
+        q: Trimming,
         axis: Axis = None,
         dim: Axis = None,
         *,

@@ -12,6 +12,7 @@ from lazyred_codegen.formula.graph import Node, components, elementwise, where
 from lazyred_codegen.formula.structure import concat, look_up, take
 from lazyred_codegen.kernel.program import NARROW, parts_of
 from lazyred_codegen.reducers import Bracket, Extremum, LogSumExp, Product, Sum, ranking
+from lazyred_codegen.reducers.digits import Digits
 from lazyred_codegen.reducers.exponentials import ShiftedSums, Softmax
 from lazyred_codegen.reducers.histogram import Counts, CountsOfAllRows, Histogram
 from lazyred_codegen.reducers.pools import Collect
@@ -122,6 +123,20 @@ BRACKET_PAIRS = Kind(
     reducer=lambda job, formula: Bracket(formula.dtype, per_row=False),
     outputs=outputs.ONE_POOL,
     join=KeepPools(),
+    derivative=None,
+)
+DIGITS_OF_ROWS = Kind(
+    name="digits",
+    reducer=lambda job, formula: Digits("int64", per_row=True),
+    outputs=outputs.DIGITS_PER_ROW,
+    join=Combine(operator.add),
+    derivative=None,
+)
+DIGITS_OF_PAIRS = Kind(
+    name="digits",
+    reducer=lambda job, formula: Digits("int64", per_row=False),
+    outputs=outputs.DIGITS,
+    join=Combine(operator.add),
     derivative=None,
 )
 COLLECT = Kind(

@@ -29,6 +29,10 @@ def _tallies_and_pool(work: Pass, number: int, per_row: bool) -> tuple[int, ...]
     return (*groups, work.pool if number else len(TALLIES))
 
 
+def _digits(work: Pass, _: int, per_row: bool) -> tuple[int, ...]:
+    return _tallies_and_pool(work, 1, per_row)
+
+
 def _bins(work: Pass, _: int, per_row: bool) -> tuple[int, ...]:
     return (*work.frame.batch, *[work.kept] * per_row, work.width * work.pool)
 
@@ -50,3 +54,5 @@ POOL_PER_ROW = Outputs(
 ONE_POOL = Outputs(
     extent=Extent.WHOLE, shape=partial(_tallies_and_pool, per_row=False), initial=(0, inf)
 )
+DIGITS_PER_ROW = Outputs(extent=Extent.ROW, shape=partial(_digits, per_row=True), initial=(0,))
+DIGITS = Outputs(extent=Extent.WHOLE, shape=partial(_digits, per_row=False), initial=(0,))

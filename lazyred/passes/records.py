@@ -108,6 +108,8 @@ class Pass(NamedTuple):
     """The room for each answer: the values that a quantile may keep, listed pairs, or bins."""
     into: Sequence[Any] = ()
     """Outputs to go on with, if its kernel adds to them."""
+    gate: Any = None
+    """One int64 on the GPU. If that is positive, the kernel does nothing."""
 
     @property
     def kept(self) -> int:

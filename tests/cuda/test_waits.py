@@ -9,17 +9,18 @@ import torch
 
 import lazyred
 from lazyred import Vi, Vij, Vj
+from lazyred.algorithms.quantiles import sampling
 from lazyred.numpy import Genred
 from lazyred.runtime import constants
 from lazyred.runtime.filtering import probes
 from tests.support.dense import assert_close, lattice
+from tests.support.launches import never_in_lines
 from tests.support.public_calls import REDUCTIONS
 from tests.support.strict import gpu
 from tests.support.targets import numpy
 
 X, Y = lattice(12, 9, 3)
 RANGES = lazyred.ranges_from_batches(np.arange(12) // 4, np.arange(9) // 3)
-QUANTILES = {"median", "quantile", "nanquantile", "trimmed_sum", "trimmed_mean"}
 WITHOUT_TWINS = [name for name in REDUCTIONS if not name.endswith("_reduction")]
 
 
@@ -38,16 +39,22 @@ def into_an_array(x, y):
 
 
 CAPTURED = {
-    **{name: reduction(name) for name in WITHOUT_TWINS if name not in QUANTILES},
-    **{f"{name} of all pairs": reduction(name, (0, 1)) for name in ("mean", "Kmin_argKmin")},
+    **{name: reduction(name) for name in WITHOUT_TWINS},
+    **{
+        f"{name} of all pairs": reduction(name, (0, 1))
+        for name in ("mean", "Kmin_argKmin", "median")
+    },
     **{
         f"{name} under ranges": reduction(name, 1, RANGES)
-        for name in ("sum", "mean", "std", "logsumexp", "Kmin_argKmin")
+        for name in ("sum", "mean", "std", "logsumexp", "Kmin_argKmin", "median", "trimmed_mean")
     },
     "dense under ranges": lambda x, y: distances(x, y, RANGES).dense(),
     "diagonal under ranges": lambda x, y: distances(x, y, RANGES).diagonal(),
     "a long list of constants": lambda x, y: (distances(x, y) * list(range(17))).sum(1),
     "a block by lists": lambda x, y: distances(x, y)[[3, 1], ::-1].sum(1),
+    "weighted": lambda x, y: lazyred.quantile(
+        x, [0.7, 0.2], 0, method="inverted_cdf", weights=x * x + 1
+    ),
     "a product": lambda x, y: distances(x, y) @ y,
     "a dense operand": lambda x, y: Vij(x).sum(0),
     "complex": lambda x, y: (distances(x, y) * 1j).exp().logsumexp(1).real,
@@ -84,7 +91,7 @@ def test_a_scalar_of_the_cpu_can_be_captured(torch_device_target):
 @pytest.mark.parametrize(
     "name",
     [
-        *("sum", "logsumexp", "Kmin", "logcumsumexp", "a block by lists"),
+        *("sum", "logsumexp", "Kmin", "logcumsumexp", "a block by lists", "median", "trimmed_mean"),
         *("mean under ranges", "dense under ranges"),
     ],
 )
@@ -96,6 +103,25 @@ def test_a_backward_pass_can_be_captured(torch_device_target, name):
     arrays = [torch_device_target.tensor(points) for points in (X, Y)]
     expected = gradient(torch.tensor(X), torch.tensor(Y))
     assert_can_be_captured(torch_device_target, gradient, arrays, expected)
+
+
+@pytest.mark.parametrize("name", ["quantile", "trimmed_mean"])
+@pytest.mark.parametrize("axis", [1, (0, 1)])
+@pytest.mark.parametrize("design", [None, sampling.Design(3, 0, 1)], ids=["sampled", "missed"])
+def test_a_long_quantile_and_its_gradient_can_be_captured(
+    torch_device_target, monkeypatch, name, axis, design
+):
+    def with_gradient(x, y):
+        x = x.detach().requires_grad_()
+        result = reduction(name, axis)(x, y)
+        return result, *torch.autograd.grad(result.sum(), x)
+
+    expected = with_gradient(torch.tensor(X), torch.tensor(Y))
+    never_in_lines(monkeypatch, always_kept=0)
+    if design:
+        monkeypatch.setattr(sampling, "design", lambda *_: design)
+    arrays = [torch_device_target.tensor(points) for points in (X, Y)]
+    assert_can_be_captured(torch_device_target, with_gradient, arrays, expected)
 
 
 @pytest.fixture
@@ -119,7 +145,6 @@ def on_the_device(x, y):
 
 
 WAITING = {
-    **{name: reduction(name) for name in sorted(QUANTILES)},
     "solve": lambda x, y: (-distances(y, y)).exp().solve(y, alpha=1.0),
     "nonzero": lambda x, y: (distances(x, y) < 1).nonzero(),
     "at": lambda x, y: distances(x, y).at(x.argmax(0), y.argmax(0)),

@@ -6,11 +6,13 @@ import torch
 
 import lazyred
 from lazyred import Vi, Vij, Vj, cdist, options
-from lazyred.algorithms import order_statistics, sampling
+from lazyred.algorithms.quantiles import descent, lines, ordinals, sampling
 from lazyred.engines.local import Local
 from lazyred.operands import Frame
-from tests.support import dense, emulator
+from lazyred_codegen.selection import networks
+from tests.support import dense
 from tests.support.dense import assert_close, assert_equal, clouds, lattice, normal
+from tests.support.launches import never_in_lines
 from tests.support.targets import numpy
 
 inf, nan = np.inf, np.nan
@@ -36,19 +38,24 @@ def in_stable_order(x):
     return x + 1e-14 * torch.arange(x.numel(), device=x.device).reshape(x.shape).double()
 
 
-@pytest.fixture(params=["as designed", "pivots miss", "pool overflows"])
+@pytest.fixture(params=["in lines", "as designed", "pivots miss", "pool overflows"])
 def search(request, monkeypatch):
     """Forces each of the ways into the fallback, and checks that it ran."""
     designs = {
         "pivots miss": sampling.Design(5, 0, 300),
         "pool overflows": sampling.Design(9, 1, 7),
     }
-    fallbacks, narrow_down = [], order_statistics._Search.narrow_down
+    fallbacks, descend = [], descent.values_where
+    if request.param != "in lines":
+        never_in_lines(monkeypatch)
     if request.param in designs:
         monkeypatch.setattr(sampling, "design", lambda *_: designs[request.param])
-    monkeypatch.setattr(
-        order_statistics._Search, "narrow_down", lambda *a: fallbacks.append(1) or narrow_down(*a)
-    )
+
+    def values_where(groups, amount, like, reached, gate):
+        fallbacks.extend([1] if gate is None or not numpy(gate)[0] else [])
+        return descend(groups, amount, like, reached, gate)
+
+    monkeypatch.setattr(descent, "values_where", values_where)
     yield
     assert bool(fallbacks) == (request.param in designs)
 
@@ -74,12 +81,14 @@ def test_formulas(target, axis):
     assert_equal(formula.quantile(0.3, dim=axis), expected[..., None].astype("float32"))
 
 
-def test_data_that_fools_the_sample(target):
+def test_data_that_fools_the_sample(target, monkeypatch):
+    never_in_lines(monkeypatch)
     values = normal(LENGTH)
     size = sampling.design(LENGTH, 1, np.array([0.5]), 0, LENGTH).sample
     on_cpu = Local(options.placement(Frame()), fast_math=True)
     values[sampling.some_indices(on_cpu, LENGTH, size)] = 1e9
-    assert_equal(lazyred.quantile(target.array(values), 0.5), np.median(values))
+    with target.large():
+        assert_equal(lazyred.quantile(target.array(values), 0.5), np.median(values))
 
 
 @pytest.mark.parametrize("interpolation", INTERPOLATIONS)
@@ -106,10 +115,16 @@ def test_values_and_gradients_equal_those_of_torch(torch_target, name, dim, inte
         assert_close(gradient, numpy(torch.autograd.grad(expected, x, torch.tensor(cotangent))[0]))
 
 
-def test_the_gradient_of_long_rows_with_ties(torch_target):
+@pytest.mark.parametrize("way", ["in lines", "sampled", "sorted"])
+def test_the_gradient_of_long_rows_with_ties(torch_target, monkeypatch, way):
+    if way == "sampled":
+        never_in_lines(monkeypatch)
+    elif way == "sorted":
+        monkeypatch.setattr(lines, "LONGEST_FOR_A_WARP", 100)
     data, q = normal(2, 6000, dtype="float64").round(2), np.array([0.25, 0.7])
     ours, theirs = torch_target.tensor(data, True), torch.tensor(data, requires_grad=True)
-    lazyred.quantile(ours, q, 1).sum().backward()
+    with torch_target.large():
+        lazyred.quantile(ours, q, 1).sum().backward()
     torch.quantile(in_stable_order(theirs), torch.tensor(q), 1).sum().backward()
     assert_close(ours.grad, numpy(theirs.grad))
 
@@ -142,8 +157,8 @@ def test_torch_func():
 @pytest.mark.parametrize("axis", [1, 2, (1, 2)])
 @pytest.mark.parametrize("width", [1, 3, 20])
 def test_batches_components_and_blocks_of_rows(target, monkeypatch, axis, width):
-    monkeypatch.setattr(order_statistics, "POOL_BUDGET", 8 * 2 * width * 80 * 10)
-    monkeypatch.setattr(order_statistics, "ALWAYS_KEPT", 100)
+    monkeypatch.setattr(ordinals, "POOL_BUDGET", 8 * 2 * width * 80 * 10)
+    never_in_lines(monkeypatch, always_kept=100)
     x, y = normal(2, 37, width).round(1), normal(1, 70, width).round(1)
     expected = np.quantile((x[:, :, None] * y[:, None]).astype("float64"), [0.5, 0.8], axis=axis)
     formula = target.i(x) * target.j(y)
@@ -154,7 +169,8 @@ def test_batches_components_and_blocks_of_rows(target, monkeypatch, axis, width)
 
 @pytest.mark.parametrize("rows", [30, 1600])
 @pytest.mark.parametrize("width", [3, 40])
-def test_all_pairs_in_each_size_class(target, rows, width):
+def test_all_pairs_in_each_size_class(target, monkeypatch, rows, width):
+    never_in_lines(monkeypatch)
     x, y = lattice(rows, rows + 1, width, extent=40)
     with target.large():
         result = target.squared_distances(x, y).median(dim=(0, 1))
@@ -173,7 +189,10 @@ def test_infinite_and_extreme_neighbours(target):
     assert_equal(quantiles(7.0, 0.5), 7)
 
 
-def test_nan_in_long_data(target):
+@pytest.mark.parametrize("is_sampled", [False, True])
+def test_nan_in_long_data(target, monkeypatch, is_sampled):
+    if is_sampled:
+        never_in_lines(monkeypatch)
     values = normal(LENGTH)
     values[::3] = nan
     assert_equal(lazyred.quantile(target.array(values), 0.2), nan)
@@ -184,6 +203,7 @@ def test_nan_in_long_data(target):
 
 def test_twenty_million_values(target):
     values = np.random.default_rng(0).random(20_000_000, "float32")
+    values = values[: 2_000_000 if target.is_emulated else None]
     with target.large():
         result = lazyred.quantile(target.array(values), [0.2, 0.9])
     assert_equal(result, np.quantile(values.astype("float64"), [0.2, 0.9]).astype("float32"))
@@ -198,14 +218,69 @@ def test_more_pairs_than_32_bits_count(target):
     assert_equal(result, [int(0.99 * (side**2 - 1))])
 
 
-def test_a_median_takes_one_pass_over_the_pairs(emulated_driver):
-    with emulator.launches() as launches:
-        cdist(*clouds(300, 300, 3)).median(dim=(0, 1), backend="GPU")
-    names = [launch.name for launch in launches]
-    assert names.count("lazyred_reduce") == 2, "the sample, and the pairs"
+@pytest.mark.parametrize("q", [0.5, [0.1, 0.9, 0.5]])
+def test_quantiles_take_one_pass_over_the_pairs(q):
+    with lazyred.profile() as report:
+        cdist(*clouds(2000, 2000, 3)).quantile(q, dim=(0, 1), prune=False)
+    assert report.pairs < 1.01 * 2000**2
 
 
-def test_compile_and_out():
+@pytest.mark.parametrize("axis", [1, (0, 1)])
+def test_low_quantiles_are_pruned(axis):
+    distances = cdist(*clouds(3000, 3000, 2))
+    for name in ("quantile", "trimmed_mean"):
+        with lazyred.profile() as report:
+            pruned = getattr(distances, name)(0.002, axis, prune=True)
+        assert_close(pruned, getattr(distances, name)(0.002, axis, prune=False), 1e-6)
+        assert report.pairs < 0.25 * 3000**2
+    expected = np.quantile(distances.dense().astype("float64"), 0.002, axis)
+    assert_close(distances.quantile(0.002, axis, prune=True)[..., 0], expected, 1e-7)
+
+
+def test_a_ranking_finds_the_lowest_quantiles(torch_target):
+    x, y = clouds(3, 600, 2, "float64")
+    x[1, 0] = nan
+    ours, theirs = torch_target.tensor(x, True), torch.tensor(x, requires_grad=True)
+    with lazyred.profile() as report:
+        result = Vi(ours).sqdist(Vj(torch_target.tensor(y))).quantile(0.001, 1)[:, 0]
+    expected = torch.quantile((theirs[:, None] - torch.tensor(y)).square().sum(-1), 0.001, 1)
+    assert_close(result, numpy(expected))
+    gradients = (
+        torch.autograd.grad(q[::2].sum(), p)[0] for q, p in ((result, ours), (expected, theirs))
+    )
+    assert_close(*(numpy(gradient)[::2] for gradient in gradients))
+    assert report.passes[0].reduction == "Kmin"
+
+
+def test_rows_under_ranges_cost_their_pairs(target):
+    numbers = np.repeat(np.arange(21), [300, *[2] * 20])
+    x, _ = clouds(len(numbers), 1, 3)
+    formula = target.squared_distances(x, x)
+    formula.ranges = lazyred.ranges_from_batches(numbers)
+    with lazyred.profile() as report, target.large():
+        result = formula.median(1)[:, 0]
+    kept = np.where(numbers[:, None] == numbers, dense.squared_distances(x, x), nan)
+    assert_close(result, np.nanmedian(kept, 1))
+    assert [(r.reduction, r.pairs) for r in report.passes] == [("select", 300**2 + 80)]
+
+
+def test_rows_of_wide_vectors_are_evaluated_in_blocks(target, monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK_VALUES", {"cpu": 500, "gpu": 500})
+    x, y = lattice(12, 100, 20)
+    expected = np.quantile(dense.squared_distances(x, y), [0.25, 0.6], 1)
+    assert_close(target.squared_distances(x, y).quantile([0.25, 0.6], 1)[..., 0], expected, 1e-7)
+
+
+@pytest.mark.parametrize("length", range(1, networks.LONGEST_ROW + 1, 19))
+def test_the_networks_sort(length):
+    rows = np.random.default_rng(0).random((length, 2000)) < np.linspace(0, 1, 2000)
+    for a, b in networks.network(length):
+        rows[a], rows[b] = rows[a] & rows[b], rows[a] | rows[b]
+    assert (rows[:-1] <= rows[1:]).all()
+
+
+def test_compile_and_out(monkeypatch):
+    never_in_lines(monkeypatch)
     points = clouds(300, 300, 2)
     pending = cdist(*points, p=1).quantile(0.3, dim=(0, 1), call=False)
     pending.compile("cpu")
@@ -229,7 +304,8 @@ def test_compile_and_out():
         (lambda x: lazyred.quantile({1, 2}, 0.5), "this set gives"),
         (lambda x: lazyred.quantile(x * 1j, 0.5), "complex"),
         (lambda x: lazyred.trimmed_sum(x, -0.1), "from 0 to 1"),
-        (lambda x: lazyred.trimmed_mean(x, [0.1, 0.2]), "one q"),
+        (lambda x: lazyred.trimmed_mean(x, [0.1, 0.2, 0.3]), "one q"),
+        (lambda x: lazyred.trimmed_mean(x, (0.2, 0.1)), "in that order"),
         (lambda x: lazyred.trimmed_mean(x, 0.5, weight=x.T), r"\(3, 2\) does not fit"),
         (lambda x: Vij(x[:, :0]).median(1), "is empty"),
     ],

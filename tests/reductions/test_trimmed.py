@@ -116,3 +116,37 @@ def test_a_result_that_cannot_fit_is_refused_before_any_pass(monkeypatch):
     for reduce in (distances.quantile, distances.trimmed_sum):
         with pytest.raises(MemoryError, match="a result of shape"):
             reduce(0.5, dim=1)
+
+
+@pytest.mark.parametrize("inclusive", [False, True])
+@pytest.mark.parametrize("q", [(0.25, 0.75), (0, 0.6), (0.3, 1), (0, 1), (0.5, 0.5), (0, 0)])
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_both_sides(target, dtype, q, inclusive):
+    x = (normal(9, 13) * 3).round().astype(dtype)
+    low = np.quantile(x.astype("float64"), q[0], 1, keepdims=True)
+    kept = ((x >= low) if inclusive or q[0] == 0 else (x > low)) & below(x, q[1], 1, inclusive)
+    assert_close(lazyred.trimmed_sum(target.array(x), q, 1, inclusive=inclusive), (x * kept).sum(1))
+
+
+def test_the_gradient_between_two_quantiles(torch_target):
+    x = torch_target.tensor([5.0, 1.0, 3.0, 2.0, 4.0], requires_grad=True)
+    lazyred.trimmed_mean(x, (0.1, 0.9)).backward()
+    assert_close(x.grad, np.array([0, 0, 1, 1, 1]) / 3)
+
+
+def test_each_cloud_of_a_ragged_array(torch_target):
+    batch = np.repeat([0, 1, 3], [70, 1, 9])
+    data, weight = normal(80), np.abs(normal(80, seed=1))
+    x = torch_target.tensor(data, requires_grad=True)
+    means = lazyred.trimmed_mean(
+        x, 0.8, weight=torch_target.tensor(weight), inclusive=True, batch=batch
+    )
+    medians = lazyred.quantile(x, [0.5, 1], batch=torch.tensor(batch))
+    parts = [(data[batch == n], weight[batch == n]) for n in (0, 1, 3)]
+    shares = [(kept := below(d, 0.8, inclusive=True) * w) / kept.sum() for d, w in parts]
+    expected = [share @ d for share, (d, _) in zip(shares, parts, strict=True)]
+    assert_close(means, np.insert(expected, 2, np.nan))
+    assert_close(medians, np.insert([np.quantile(d, [0.5, 1]) for d, _ in parts], 2, np.nan, 0).T)
+    assert_close(torch.autograd.grad(means.nansum(), x)[0], np.concatenate(shares))
+    peaks = np.concatenate([d == d.max() for d, _ in parts])
+    assert_equal(torch.autograd.grad(medians[1].nansum(), x)[0], peaks)

@@ -26,7 +26,7 @@ def test_every_public_name_has_a_docstring():
 
 def test_every_reduction_has_an_example():
     methods = {*ALGORITHMS, "nanquantile", "median", "trimmed_sum", "trimmed_mean", "__matmul__"}
-    methods -= {"matvec", "max_sumshiftexp", "trimmed", "logcumsumexp"}
+    methods -= {"matvec", "max_sumshiftexp", "trimmed", "numpy_quantile", "logcumsumexp"}
     functions = ("quantile", "nanquantile", "trimmed_sum", "trimmed_mean", "logcumsumexp")
     reductions = [getattr(LazyTensor, name) for name in methods]
     reductions += [getattr(lazyred, name) for name in functions]

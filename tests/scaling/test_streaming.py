@@ -8,7 +8,7 @@ import torch
 
 import lazyred
 from lazyred import Vi, Vij, Vj, cdist, where
-from lazyred.algorithms import order_statistics
+from lazyred.algorithms.quantiles import ordinals
 from lazyred.engines import streamed
 from lazyred.runtime import transfer
 from tests.reductions.test_ranges import clustered
@@ -30,7 +30,7 @@ REDUCTIONS = {
 @pytest.mark.parametrize("dim", [1, 2, (1, 2)])
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_blocks_give_the_same_result(target, monkeypatch, name, dim):
-    monkeypatch.setattr(order_statistics, "ALWAYS_KEPT", 500)
+    monkeypatch.setattr(ordinals, "ALWAYS_KEPT", 500)
     x, y = (points.astype("float64") for points in lattice(50, 70, 3))
     formula = target.squared_distances(np.stack([x, x + 1]), y)
     formula = where(formula.i == formula.j, 1000, formula)

@@ -22,7 +22,8 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 
 import lazyred
 from lazyred import LazyTensor, Vi, Vij, Vj
-from lazyred.algorithms import best_pairs, order_statistics, sampling
+from lazyred.algorithms import best_pairs
+from lazyred.algorithms.quantiles import ordinals, sampling
 from tests.support.dense import lattice, normal
 from tests.support.manual import define_the_union
 
@@ -195,7 +196,7 @@ def sampled_quantiles(mesh):
     """With pivots that often miss, so that ranks need different numbers of passes."""
     shards = SHARDS[mesh.size()] | {"j": [100 * n for n in SHARDS[mesh.size()]["j"]]}
     arrays = tied(columns=100 * COLUMNS, extent=1000)
-    with mock.patch.object(order_statistics, "ALWAYS_KEPT", 16):
+    with mock.patch.object(ordinals, "ALWAYS_KEPT", 16):
         compare_everywhere(mesh, lambda F, dim: F.median(dim), arrays, shards)
         with mock.patch.object(sampling.Design, "margin", lambda _, place: 0 * place + 2):
             compare_everywhere(mesh, lambda F, dim: F.median(dim), arrays, shards, ["ij"], order=0)

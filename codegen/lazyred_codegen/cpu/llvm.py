@@ -10,6 +10,11 @@ from lazyred_codegen.cpu.instructions import Instructions, Module
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.kernel.values import Pointer, Value, Variable
 
+_SHORT_STRIDES = (2, 3, 4)
+_ORDERS = (sorted(range(8), key=lambda lane: -(mask >> lane & 1)) for mask in range(256))
+_BYTES = "".join(f"\\{lane:02X}" for order in _ORDERS for lane in order)
+_PACKINGS = f'@packings = private constant [2048 x i8] c"{_BYTES}"\n'
+
 
 class _Run(NamedTuple):
     start: Pointer
@@ -134,13 +139,48 @@ class LlvmBuilder(Instructions):
         name = f"llvm.masked.store.{self._suffix(vector.dtype, True)}.p0"
         self.lines.append(self.external(name, "void", arguments))
 
-    def store_chosen(self, start: Pointer, vector: Value, lanes: Value) -> None:
-        """The chosen lanes, with no gaps. Some CPUs are slow to do both steps in one."""
+    def _packed(self, vector: Value, lanes: Value) -> Value:
+        """The chosen lanes first, with no gaps."""
         kind, suffix = self.type_of(vector.dtype, True), self._suffix(vector.dtype, True)
-        arguments = [self.typed(vector), self.typed(lanes), f"{kind} undef"]
-        call = self.external(f"llvm.experimental.vector.compress.{suffix}", kind, arguments)
-        packed = self.value(call, vector.dtype, True)
-        self.store_lanes(start, packed, self.first_lanes(self.count(lanes)))
+        if (
+            not self.cpu.is_x86
+            or self.cpu.has_avx512
+            or ITEM_BYTES[vector.dtype] * self.lanes != 32
+        ):
+            arguments = [self.typed(vector), self.typed(lanes), f"{kind} undef"]
+            call = self.external(f"llvm.experimental.vector.compress.{suffix}", kind, arguments)
+            return self.value(call, vector.dtype, True)
+        # AVX2 has no such instruction, so a table has the permutation for each mask.
+        self.module.definitions["packings"] = _PACKINGS
+        each = ", ".join(f"i32 {word * self.lanes // 8}" for word in range(8))
+        mask = self.instruction(
+            f"shufflevector {self.typed(lanes)}, {self.typed(lanes)}, <8 x i32> <{each}>"
+        )
+        row = self.instruction(
+            f"zext i8 {self.instruction(f'bitcast <8 x i1> {mask} to i8')} to i64"
+        )
+        address = self.instruction(f"getelementptr [8 x i8], ptr @packings, i64 {row}")
+        order = self.instruction(f"load <8 x i8>, ptr {address}, align 1")
+        arguments = [
+            f"<8 x i32> {self.instruction(text)}"
+            for text in (
+                f"bitcast {self.typed(vector)} to <8 x i32>",
+                f"zext <8 x i8> {order} to <8 x i32>",
+            )
+        ]
+        words = self.instruction(self.external("llvm.x86.avx2.permd", "<8 x i32>", arguments))
+        return self.value(f"bitcast <8 x i32> {words} to {kind}", vector.dtype, True)
+
+    def store_chosen(self, start: Pointer, vector: Value, lanes: Value) -> None:
+        """With no gaps. Some CPUs are slow to do both steps in one."""
+        self.store_lanes(start, self._packed(vector, lanes), self.first_lanes(self.count(lanes)))
+
+    def compress(self, array: Pointer, length: Value, value: Value, where: Value) -> Value:
+        array.across_lanes()[length] = self._packed(value, where)
+        return length + self.count(where)
+
+    def store_first(self, array: Pointer, value: Value, count: Value) -> None:
+        array.across_lanes()[0] = value
 
     def append(
         self, arrays: Sequence[Pointer], length: Value, values: Sequence[Value], where: Value
@@ -185,14 +225,39 @@ class LlvmBuilder(Instructions):
 
         def body(vector: Value, address: Value, stride: Value, length: Value) -> Value:
             inner = vector.builder
-            element = inner.pointer(address, run.start.dtype)
-            for lane in range(self.lanes):
-                vector = visit(element, lane, vector)
-                element += inner.select(length > lane + 1, stride, 0)
-            return vector
+            assert isinstance(inner, LlvmBuilder)
+            element, result = inner.pointer(address, run.start.dtype), inner.variable_from(vector)
+            is_short = (stride >= min(_SHORT_STRIDES)) & (stride <= max(_SHORT_STRIDES))
+            shuffles = visit is _read_lane and run.start.dtype in ("float32", "float64")
+            for is_shuffled in (
+                inner._either(is_short & (length >= self.lanes)) if shuffles else [False]
+            ):
+                for known in _SHORT_STRIDES if is_shuffled else ():
+                    with inner.when(stride.equals(known)):
+                        result.set(inner._every_few(element, known))
+                if not is_shuffled:
+                    for lane in range(self.lanes):
+                        vector = visit(element, lane, vector)
+                        element += inner.select(length > lane + 1, stride, 0)
+                    result.set(vector)
+            return result.get()
 
         values = [vector, self.address_of(run.start), run.stride, run.length]
         return self.subroutine(f"{name}.{run.start.dtype}", body, values, inline=False)
+
+    def _every_few(self, start: Pointer, stride: int) -> Value:
+        """One component of short vectors, from whole loads. The last ends at the last element."""
+        lanes, result = self.lanes, start.across_lanes()[0]
+        order = [min(lane * stride, lanes - 1) for lane in range(lanes)]
+        for number in range(1, stride):
+            first = min(number * lanes, (lanes - 1) * stride + 1 - lanes)
+            offsets = [lane * stride - first for lane in range(lanes)]
+            order = [
+                lanes + o if 0 <= o < lanes else old for o, old in zip(offsets, order, strict=True)
+            ]
+            result = self.shuffle(result, start.across_lanes()[first], order)
+            order = list(range(lanes))
+        return result
 
     def _scattered_element(self, array: Pointer, terms: Sequence[tuple[Value, Value]]) -> Value:
         """Before AVX-512, a vector of 64-bit offsets costs more than finding each by itself."""

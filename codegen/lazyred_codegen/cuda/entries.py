@@ -139,7 +139,9 @@ def evaluation(signature: Signature, emit: EmitPlace) -> Source:
         batch, row = line // arguments["rows"], line % arguments["rows"]
         arguments.enter_batch(batch)
         emit(arguments, batch, row, column)
-    text = _module_text(arguments, [_entry(EVALUATE, PLAIN_BLOCK, builder)])
+    # Left to choose, ptxas spills a long routine to reach a round number of registers.
+    bounds = f"{PLAIN_BLOCK}, 1" if builder.team_bytes else PLAIN_BLOCK
+    text = _module_text(arguments, [_entry(EVALUATE, bounds, builder)])
     room = builder.team_bytes * (PLAIN_BLOCK // WARP)
     plan = Plan(SizeClass.LONG_ROWS, PLAIN_BLOCK, WARP, shared_bytes=room)
     return Source(text, plan, arguments.widths, room, (EVALUATE,))

@@ -164,6 +164,13 @@ class CudaBuilder(Builder):
         self.team_barrier()
         return length + count
 
+    def compress(self, array: Pointer, length: Value, value: Value, where: Value) -> Value:
+        self.team_barrier()  # The values may have come from the same array.
+        return self.append([array], length, [value], where)
+
+    def store_first(self, array: Pointer, value: Value, count: Value) -> None:
+        array.store(self.lane, value, self.lane < count)
+
     def from_lane(self, value: Value, lane: Value) -> Value:
         return self.value(f"__shfl_sync(0xffffffffu, {value.text}, {lane.text})", value.dtype)
 

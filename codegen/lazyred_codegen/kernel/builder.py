@@ -279,6 +279,14 @@ class Builder(ABC):
         """Adds each chosen lane's values to a team's arrays, and returns their new length."""
 
     @abstractmethod
+    def compress(self, array: Pointer, length: Value, value: Value, where: Value) -> Value:
+        """Likewise for many chosen lanes. A team's elements after the new length may be spoilt."""
+
+    @abstractmethod
+    def store_first(self, array: Pointer, value: Value, count: Value) -> None:
+        """The values of that many lanes. Those of the others may follow."""
+
+    @abstractmethod
     def team_barrier(self) -> None:
         """What a lane wrote before this, the others of its team may read after it."""
 

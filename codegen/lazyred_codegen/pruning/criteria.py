@@ -13,7 +13,7 @@ from lazyred_codegen.bounds.intervals import Interval
 from lazyred_codegen.dtypes import LARGEST_FINITE, is_float
 from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.kernel.values import Value
-from lazyred_codegen.reducers import Extremum, LogSumExp, Reducer, Sum
+from lazyred_codegen.reducers import Bracket, Extremum, LogSumExp, Reducer, Sum
 from lazyred_codegen.reducers.base import Cell
 from lazyred_codegen.reducers.exponentials import ShiftedSums, Softmax
 from lazyred_codegen.reducers.histogram import Counts, CountsOfAllRows, Histogram
@@ -187,11 +187,23 @@ class _OfLogSumExp(Criterion[LogSumExp]):
         self._negligible.set(self.builder.select(limit < LARGEST_FINITE[dtype], limit, 0))
 
 
+class _OfBracket(_OfCount):
+    """What lies above the high pivot is in no tally."""
+
+    is_additive = needs_vanishing = False
+
+    @staticmethod
+    def may_add(inputs: Sequence[Interval]) -> Value:
+        value, _, high = inputs
+        return intervals.any_of(value.low <= high.high, value.nan)
+
+
 _CRITERIA: dict[type[Reducer], type[Criterion]] = {  # type: ignore[type-arg]
     Extremum: _OfExtremum,
     RankingInRegisters: _OfRanking,
     RankingInMemory: _OfRanking,
     Sum: _OfSum,
+    Bracket: _OfBracket,
     **dict.fromkeys((LogSumExp, ShiftedSums, Softmax), _OfLogSumExp),
     **dict.fromkeys((Collect, Histogram, Counts, CountsOfAllRows), _OfMask),
 }

@@ -49,6 +49,10 @@ class Owner(NamedTuple):
         """Its row's number among those of all batch entries."""
         return self.batch * self.rows + self.row
 
+    def group(self, per_row: bool) -> Value:
+        """The number of its component among those of all rows, or else of all batch entries."""
+        return (self.line if per_row else self.batch) * self.width + self.component
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -192,6 +196,30 @@ class ScalarReducer(Reducer):
             for variable, value in zip(state, merged, strict=True):
                 variable.set(value)
         self.save(cell, [variable.get() for variable in state])
+
+
+class Stateless(ScalarReducer):
+    """One that writes to its outputs as it goes."""
+
+    merges_exactly = True
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return (Field("int32"),)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (self.dtype,)
+
+    @property
+    def identity(self) -> Sequence[float]:
+        return (0,)
+
+    def combine(self, a: Sequence[Value], b: Sequence[Value]) -> Sequence[Value]:
+        return a
+
+    def finish(self, cell: Cell, write: Write) -> None:
+        pass
 
 
 def either(conditions: Iterator[Value]) -> Value:

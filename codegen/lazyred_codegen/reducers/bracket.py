@@ -29,7 +29,7 @@ class Bracket(ScalarReducer):
     """
 
     per_row: bool
-    widest_unrolled = 1
+    widest_unrolled = 4
     tests_tiles = True
 
     @property
@@ -51,16 +51,13 @@ class Bracket(ScalarReducer):
     def combine(self, a: Sequence[Value], b: Sequence[Value]) -> Sequence[Value]:
         return [ours + theirs for ours, theirs in zip(a, b, strict=True)]
 
-    def _group(self, cell: Cell) -> Value:
-        owner = cell.owner()
-        return (owner.line if self.per_row else owner.batch) * owner.width + owner.component
-
     def _flush(self, cell: Cell, pending: Value) -> None:
-        arguments, group = cell.arguments, self._group(cell)
+        arguments, group = cell.arguments, cell.owner().group(self.per_row)
         tallies = arguments.pointer("output0", "int64")
         values = arguments.pointer("output1", self.dtype)
         pool = Pool(tallies, group * len(TALLIES) + BETWEEN, values, group * arguments["pool"])
-        pool.take(cell, _HELD, pending)
+        with pending.builder.when(arguments["pool"] > 0):  # A trial has no outputs.
+            pool.take(cell, _HELD, pending)
 
     @contextmanager
     def running(self, cell: Cell, first_column: Value) -> Iterator[Update]:
@@ -133,5 +130,7 @@ class Bracket(ScalarReducer):
 
     def finish(self, cell: Cell, write: Write) -> None:
         builder, tallies = cell.arguments.builder, cell.arguments.pointer("output0", "int64")
+        owner = cell.owner()
         for tally in range(_PENDING):
-            builder.fetch_and_add(tallies, self._group(cell) * len(TALLIES) + tally, cell[tally, 0])
+            amount = builder.select(owner.exists, cell[tally, 0], 0)
+            builder.fetch_and_add(tallies, owner.group(self.per_row) * len(TALLIES) + tally, amount)

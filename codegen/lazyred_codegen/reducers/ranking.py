@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lazyred_codegen.dtypes import ITEM_BYTES, greatest, is_float, same_size_integer
+from lazyred_codegen.dtypes import greatest, is_float, same_size_integer
 from lazyred_codegen.formula.graph import Node
+from lazyred_codegen.kernel.keys import key_of, value_of
 from lazyred_codegen.kernel.values import Value, ValueLike, Variable
 from lazyred_codegen.reducers.base import (
     LONGEST_TILE,
@@ -64,11 +65,6 @@ def write_entry(cell: Cell, slot: ValueLike, entry: Entry, where: Value | None =
     cell.store(_INDICES, slot, entry.column, where)
 
 
-def _flip_negatives(bits: Value) -> Value:
-    """Maps a float's bits to an integer of the same order, and back."""
-    return bits ^ ((bits >> (8 * ITEM_BYTES[bits.dtype] - 1)) & greatest(bits.dtype))
-
-
 @dataclass(frozen=True)
 class Ranking(Reducer):
     largest: bool
@@ -93,10 +89,7 @@ class Ranking(Reducer):
         return Entry(*(constant(greatest(t), t) for t in (self.key_dtype, self.index_dtype)))
 
     def key(self, value: Value) -> Value:
-        if not is_float(self.dtype):
-            return value
-        key = _flip_negatives((value + 0.0).bits_as(self.key_dtype))  # -0.0 ties with 0.0.
-        return value.builder.select(value.is_nan(), greatest(self.key_dtype) - 1, key)
+        return key_of(value)
 
     def entry(self, value: Value, column: Value) -> Entry:
         return Entry(self.key(value), column.to(self.index_dtype))
@@ -106,7 +99,7 @@ class Ranking(Reducer):
         return read_entry(cell, cell.arguments["K"] - 1)
 
     def value(self, key: Value) -> Value:
-        return _flip_negatives(key).bits_as(self.dtype) if is_float(self.dtype) else key
+        return value_of(key, self.dtype)
 
     def may_enter(self, value: Value, threshold: Value) -> Value:
         """An empty slot reads as NaN, or as the greatest integer, and lets everything pass."""

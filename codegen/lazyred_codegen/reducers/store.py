@@ -5,29 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lazyred_codegen.kernel.values import Value
-from lazyred_codegen.reducers.base import Cell, Field, ScalarReducer, Update, Write
+from lazyred_codegen.reducers.base import Cell, Stateless, Update
 
 
 @dataclass(frozen=True)
-class Store(ScalarReducer):
+class Store(Stateless):
     """Its output is (batch, columns, rows), in which the lanes' rows are neighbours."""
-
-    merges_exactly = True
-
-    @property
-    def fields(self) -> tuple[Field, ...]:
-        return (Field("int32"),)
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return (self.dtype,)
-
-    @property
-    def identity(self) -> Sequence[float]:
-        return (0,)
-
-    def combine(self, a: Sequence[Value], b: Sequence[Value]) -> Sequence[Value]:
-        return a
 
     @contextmanager
     def running(self, cell: Cell, first_column: Value) -> Iterator[Update]:
@@ -44,6 +27,3 @@ class Store(ScalarReducer):
                     )
 
         yield update
-
-    def finish(self, cell: Cell, write: Write) -> None:
-        pass

@@ -20,27 +20,14 @@ EmitItem: TypeAlias = Callable[[Arguments, Value, Value], None]
 """Emits a team's work at one batch entry and item."""
 
 
-def emit_values(
-    arguments: Arguments,
+def provide_steps(
+    evaluator: Evaluator,
     program: Program,
-    lists: tuple[int, int] | None,
-    batch: Value,
-    row: Value,
-    column: Value,
+    place: Place,
     contract: Callable[[Evaluator, Node, Place], None] | None = None,
 ) -> None:
-    """Writes one place of an output of shape (batch, rows, columns, width).
-
-    With `lists`, the slots of two index arrays, there is one row, and `column` picks the pair from
-    them. Without, the place is the pair. A target may bring its own way to `contract`.
-    """
-    builder, evaluator = arguments.builder, Evaluator(arguments)
-    place = Place(row, column)
-    if lists is not None:
-        indices, zero = (None, None, None, column), builder.offset(0)
-        i, j = (arguments.element(Input(slot, "int64", (PAIR, 0)), indices, zero) for slot in lists)
-        place = Place(i, j, column)
-
+    """Computes them at one place. A target may bring its own way to `contract`."""
+    builder = evaluator.builder
     for step in program.steps:
         if contract is not None and is_contraction(step):
             contract(evaluator, step, place)
@@ -53,6 +40,29 @@ def emit_values(
             table[component * builder.lanes] = evaluator.value(step, component, place)
         evaluator.provide(step, place, strided(table, builder.offset(0), builder.lanes))
 
+
+def emit_values(
+    arguments: Arguments,
+    program: Program,
+    lists: tuple[int, int] | None,
+    batch: Value,
+    row: Value,
+    column: Value,
+    contract: Callable[[Evaluator, Node, Place], None] | None = None,
+) -> None:
+    """Writes one place of an output of shape (batch, rows, columns, width).
+
+    With `lists`, the slots of two index arrays, there is one row, and `column` picks the pair from
+    them. Without, the place is the pair.
+    """
+    builder, evaluator = arguments.builder, Evaluator(arguments)
+    place = Place(row, column)
+    if lists is not None:
+        indices, zero = (None, None, None, column), builder.offset(0)
+        i, j = (arguments.element(Input(slot, "int64", (PAIR, 0)), indices, zero) for slot in lists)
+        place = Place(i, j, column)
+
+    provide_steps(evaluator, program, place, contract)
     (root,) = program.roots
     width = arguments["width"]
     output = arguments.pointer("output0", root.dtype)

@@ -28,6 +28,8 @@ _WARPS_THAT_FILL = 4096
 _SPLIT_COLUMNS_PER_PLACE = 512
 """Each split starts its lists afresh, so a short one evaluates too much."""
 _TRIED_SHARE = 32
+_CHECKS_OF_A_TRIAL = 6
+"""One team runs it while the others wait, so it should fail early."""
 _FEWEST_TRIED_FOR_A_PLACE = 128
 _TOLERATED_LOSS = 0.1
 """Of the usual kernel's time. Giving up would cost more."""
@@ -210,7 +212,9 @@ class _Search:
         tried = min(self._searcher.tried_columns, self._rooms[COLUMN].points)
         some_rows = self._panel(ROW, range(0, rows, ceil_div(rows, self._tile[ROW])))
         some_columns = self._coded(range(0, columns, ceil_div(columns, tried)))
-        numbers = self._numbers(some_rows, some_columns, 1)._replace(seals=0, is_trial=1)
+        block = round_up(ceil_div(some_columns.points, _CHECKS_OF_A_TRIAL), self._tile[COLUMN])
+        numbers = self._numbers(some_rows, some_columns, 1)
+        numbers = numbers._replace(seals=0, is_trial=1, block_columns=block)
         self._search(self._allowing(numbers), ())
 
     def fill(self, outputs: Sequence[int], may_give_up: bool) -> None:

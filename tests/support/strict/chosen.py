@@ -10,6 +10,7 @@ CHOSEN = {
     "test_filter.py": None,
     "test_keops_interface.py": None,
     "test_matrices.py": None,
+    "test_numpy_quantiles.py": None,
     "test_prepared.py": None,
     "test_solve.py": None,
     "test_statistics.py": None,

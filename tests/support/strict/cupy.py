@@ -11,7 +11,9 @@ import numpy as np
 from tests.support.strict import gpu
 from tests.support.strict.cupy_array import Device, like_numpy, ndarray, unwrapped, wrapped
 
-_ELEMENTWISE = "abs exp log log1p sqrt floor isfinite isnan isinf minimum maximum hypot frexp"
+_ELEMENTWISE = (
+    "abs exp log log1p sqrt floor ceil log2 isfinite isnan isinf minimum maximum hypot frexp"
+)
 _KEYWORDS = {
     **dict.fromkeys(_ELEMENTWISE.split(), "out dtype"),
     **dict.fromkeys(("empty", "zeros", "ones", "full"), "dtype order"),
@@ -27,7 +29,7 @@ _KEYWORDS = {
 }
 globals().update({name: like_numpy(getattr(np, name), words) for name, words in _KEYWORDS.items()})
 
-finfo = np.finfo
+finfo, float32, float64 = np.finfo, np.float32, np.float64
 unique = like_numpy(np.unique, "return_index return_inverse return_counts axis", waits=True)
 
 

@@ -170,7 +170,9 @@ _METHODS = {
     "astype": "dtype order copy",
     "clip": "min max out",
     "cumsum": "axis dtype out",
+    "round": "decimals out",
     "squeeze": "axis",
+    "view": "dtype type",
 }
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
 

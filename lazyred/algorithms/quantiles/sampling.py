@@ -13,7 +13,7 @@ from lazyred_codegen.formula.graph import COLUMN, ROW, Node, elementwise, index
 from lazyred_codegen.formula.structure import concat
 
 _LARGEST_SAMPLE = 1 << 22
-_ODDS_OF_A_MISS = 1e-3
+_ODDS_OF_A_MISS = 1e-5
 
 
 class Design(NamedTuple):
@@ -26,8 +26,8 @@ class Design(NamedTuple):
 
     def margin(self, place: Array) -> Array:
         """How far the pivots stand from `place` in the sorted sample, by Bernstein's inequality."""
-        variance = np.abs(place * (1 - place / self.sample))
-        return 1 + np.sqrt(2 * variance * self.caution) + 2 / 3 * self.caution
+        variance = abs(place * (1 - place / self.sample))
+        return 1 + (2 * variance * self.caution) ** 0.5 + 2 / 3 * self.caution
 
 
 def design(count: int, groups: int, fractions: Array, always_kept: int, most_room: int) -> Design:
@@ -63,7 +63,8 @@ def some_indices(engine: Engine, count: int, size: int) -> Array:
 def some_pairs(engine: Engine, formula: Node, frame: Frame, size: int) -> Array:
     """Values, of shape (*batch, size, width)."""
     if (pattern := frame.pattern()) is not None:
-        places = engine.library.to_numpy(some_indices(engine, pattern.pairs, size))
+        jittered = np.arange(size) + np.random.default_rng(0).random(size)
+        places = (jittered * (pattern.pairs / size)).astype("int64").clip(0, pattern.pairs - 1)
         return engine.listed(formula, frame, *map(engine.upload, pattern.pairs_at(places)))
     rows, columns = frame.length(ROW), frame.length(COLUMN)
     position, length = _positions(rows * columns, size), number_leaf(float(columns))

@@ -1,0 +1,1 @@
+"""Kernels that find the values at given ordinals of each row."""

@@ -1,0 +1,294 @@
+"""Rows of any length: a team writes one's keys into a line of scratch, and selects there.
+
+Each step counts the keys around a pivot, and keeps only the sides that hold a wanted ordinal. So
+one ordinal costs a few passes over the line, and many cost a sort at the most.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from math import nan
+from typing import Any, NamedTuple
+
+from lazyred_codegen.bounds.formulas import terms_of
+from lazyred_codegen.dtypes import ITEM_BYTES, greatest, is_float, least, same_size_integer
+from lazyred_codegen.formula.graph import COLUMN, Node
+from lazyred_codegen.kernel.arguments import Arguments
+from lazyred_codegen.kernel.evaluate import Evaluator, Place
+from lazyred_codegen.kernel.keys import key_of, value_of
+from lazyred_codegen.kernel.program import NARROW, Program
+from lazyred_codegen.kernel.values import Pointer, Value
+from lazyred_codegen.routines import numbers, of_members
+from lazyred_codegen.selection.questions import Selecting, interpolated
+from lazyred_codegen.skeletons.listed import provide_steps
+from lazyred_codegen.skeletons.tasks import Span
+
+PADDING = 64
+"""Keys after each line, into which vectors overhang."""
+_DEEPEST = 34
+"""The shorter side goes first, so few segments wait."""
+_BETWEEN_CANCELS = 4096
+
+
+class Lines(NamedTuple):
+    """The numbers of a launch. An item has two lines of `room` keys, and takes runs of groups."""
+
+    asked: Selecting
+    scratch: Any
+    room: Any
+    run: Any
+    work_list: Any
+    """If not 0, it has a block for each row."""
+
+
+class _Segment(NamedTuple):
+    """The keys of consecutive ordinals, in any order, with the questions that may concern them."""
+
+    offset: Value
+    first: Value
+    size: Value
+    first_question: Value
+    stop_question: Value
+
+    def holds(self, ordinal: Value) -> Value:
+        return (self.first <= ordinal) & (ordinal < self.first + self.size)
+
+
+class Selection:
+    """Emits the work of one item. Its launch has no batch: groups run through all entries."""
+
+    def __init__(
+        self,
+        program: Program,
+        with_places: bool,
+        contract: Callable[[Evaluator, Node, Place], None] | None,
+        arguments: Arguments,
+        item: Value,
+    ) -> None:
+        builder = self._builder = arguments.builder
+        given = self._given = numbers(arguments, Lines)
+        self._program, self._with_places, self._contract = program, with_places, contract
+        self._arguments, self._evaluator, self._item = arguments, Evaluator(arguments), item
+        self._asked, self._dtype = given.asked, program.roots[0].dtype
+        self._integer = same_size_integer(self._dtype)
+        own = given.scratch + item * given.room * 2 * ITEM_BYTES[self._integer]
+        self._line = builder.pointer(own, self._integer)
+        self._spare = self._line + given.room
+        self._stack = builder.local_array("int64", _DEEPEST * len(_Segment._fields))
+        self._depth = builder.variable(0, "int64")
+
+    def emit(self) -> None:
+        builder, asked, run = self._builder, self._asked, self._given.run
+        groups = asked.entries * asked.rows * asked.width
+        for first in builder.long_loop(self._item * run, groups, self._arguments["rows"] * run):
+            for group in builder.loop(first, builder.minimum(first + run, groups)):
+                self._enter(group)
+                self._select()
+                self._finish()
+
+    def _enter(self, group: Value) -> None:
+        builder, asked = self._builder, self._asked
+        line, self._component = group // asked.width, group % asked.width
+        self._arguments.enter_batch(line // asked.rows)
+        self._row, self._first_answer = line % asked.rows, group * asked.questions
+        self._first_asked = self._first_answer * asked.are_each_groups
+        self._neighbours = builder.pointer(asked.neighbours, self._dtype) + 2 * self._first_answer
+        self._places = builder.pointer(asked.places, "int64") + 2 * self._first_answer
+        terms = terms_of(self._program.roots)
+        lasting = tuple(term for term in terms if term.axes != COLUMN and term.width <= NARROW)
+        self._evaluator.hoist(lasting, Place(self._row))
+
+        count, peak = builder.variable(0, "int64"), builder.variable(0, self._integer, varying=True)
+        for _, keys, length in self._vectors():
+            builder.store_first(self._line + count.get(), keys, length)
+            count.set(count.get() + length)
+            peak.set(builder.maximum(keys, peak.get()))
+        self._count = count.get()
+        greatest_value = value_of(builder.across_team("maximum", peak.get()), self._dtype)
+        self._is_spoilt = greatest_value.is_nan() & (asked.propagates > 0)
+
+    def _intervals(self) -> Iterator[Span]:
+        builder, address = self._builder, self._given.work_list
+        words, is_sparse = builder.pointer(address, "int64"), ~address.equals(0)
+        first, stop = (builder.variable(end, "int64") for end in (0, 1))
+        with builder.when(is_sparse):
+            first.set(words[4 * self._row + 2])
+            stop.set(words[4 * self._row + 3])
+        for at in builder.loop(first.get(), stop.get(), 2):
+            start, end = builder.variable(0, "int64"), builder.variable_from(self._asked.columns)
+            with builder.when(is_sparse):
+                start.set(words[at])
+                end.set(words[at + 1])
+            yield from Span(start.get(), end.get()).pieces(_BETWEEN_CANCELS)
+
+    def _vectors(self) -> Iterator[tuple[Value, Value, Value]]:
+        """The group's columns and keys, a team's at a time, and how many of those are real."""
+        builder = self._builder
+        for span in self._intervals():
+            for first in builder.loop(*span, builder.team_size):
+                place = Place(self._row, columns := builder.for_members(first, span.stop))
+                provide_steps(self._evaluator, self._program, place, self._contract)
+                value = self._evaluator.value(self._program.roots[0], self._component, place)
+                keys = builder.conform(key_of(value), self._integer, varying=True)
+                yield columns, keys, builder.minimum(span.stop - first, builder.team_size)
+
+    def _ordinals(self, question: Value) -> list[Value]:
+        given = self._builder.pointer(self._asked.ordinals, "int64")
+        ordinals = (given[2 * (self._first_asked + question) + side] for side in (0, 1))
+        return [self._builder.select(self._is_spoilt, self._count - 1, o) for o in ordinals]
+
+    def _record(self, answer: Value, value: Value, place: Value) -> None:
+        """Until `_finish`, a place is the value's among its equals."""
+        with self._builder.when(self._builder.is_leader()):
+            self._neighbours[answer] = value
+            if self._with_places:
+                self._places[answer] = place
+
+    # Selecting.
+
+    def _push(self, segment: _Segment, is_wanted: Value) -> None:
+        for number, word in enumerate(segment):
+            self._stack[self._depth.get() * len(segment) + number] = word
+        self._depth.set(self._depth.get() + is_wanted.to("int64"))
+
+    def _select(self) -> None:
+        builder, zero, size = self._builder, self._builder.offset(0), len(_Segment._fields)
+        with builder.when(self._count.equals(0)):
+            nothing = builder.constant(nan if is_float(self._dtype) else 0, self._dtype)
+            for answer in builder.loop(0, 2 * self._asked.questions):
+                self._record(answer, nothing, builder.constant(-1, "int64"))
+        self._push(_Segment(zero, zero, self._count, zero, self._asked.questions), self._count > 0)
+        seed = builder.variable_from(self._count)
+        for leave_if in builder.repeat():
+            leave_if(builder.or_cancelled(self._depth.get() < 1))
+            self._depth.set(self._depth.get() - 1)
+            segment = _Segment(*(self._stack[self._depth.get() * size + n] for n in range(size)))
+            # It is the last in the line, so it can be padded with what is above every pivot.
+            builder.team_barrier()
+            of_members(self._line)[segment.offset + segment.size] = greatest(self._integer)
+            builder.team_barrier()
+            with builder.when(segment.size <= builder.team_size):
+                self._rank(segment)
+            with builder.when(segment.size > builder.team_size):
+                seed.set(seed.get() * 6364136223846793005 + 1442695040888963407)
+                self._divide(segment, self._pivot(segment, seed.get()))
+
+    def _questions(self, segment: _Segment) -> Iterator[tuple[Value, list[Value]]]:
+        for question in self._builder.loop(segment.first_question, segment.stop_question):
+            yield question, self._ordinals(question)
+
+    def _rank(self, segment: _Segment) -> None:
+        """Each lane counts the keys below its own."""
+        builder, keys = self._builder, self._line + segment.offset
+        own, below = of_members(keys)[0], builder.variable(0, self._integer, varying=True)
+        for number in builder.loop(0, segment.size):
+            below.set(below.get() + (keys[number] < own).to(self._integer))
+        is_real = builder.member() < segment.size
+        for question, ordinals in self._questions(segment):
+            for side, ordinal in enumerate(ordinals):
+                with builder.when(segment.holds(ordinal)):
+                    wanted = (ordinal - segment.first).to(self._integer)
+                    early = builder.select(is_real & (below.get() <= wanted), own, least(own.dtype))
+                    key = builder.across_team("maximum", early)
+                    place = wanted - builder.count(own < key)
+                    self._record(2 * question + side, value_of(key, self._dtype), place)
+
+    def _pivot(self, segment: _Segment, seed: Value) -> Value:
+        """From scrambled places, since sorted and periodic data would defeat fixed ones."""
+        builder = self._builder
+        places = [((seed >> bits) & 0xFFFF) * segment.size >> 16 for bits in (16, 32, 48)]
+        a, b, c = (self._line[segment.offset + place] for place in places)
+        return builder.maximum(builder.minimum(a, b), builder.minimum(builder.maximum(a, b), c))
+
+    def _keys(self, keys: Pointer, count: Value) -> Iterator[tuple[Value, Value]]:
+        for position in self._builder.loop(0, count, self._builder.team_size):
+            yield position, of_members(keys)[position]
+
+    def _sides(self, segment: _Segment, pivot: Value) -> list[_Segment]:
+        """Below, at and above the pivot."""
+        builder = self._builder
+        counts = [builder.variable(0, self._integer, varying=True) for _ in range(2)]
+        for _, keys in self._keys(self._line + segment.offset, segment.size):
+            for count, holds in zip(counts, (keys < pivot, keys <= pivot), strict=True):
+                count.set(builder.select(holds, count.get() + 1, count.get()))
+        below, through = (builder.across_team("add", count.get()).to("int64") for count in counts)
+        edges = [builder.offset(0), below, builder.minimum(through, segment.size), segment.size]
+        return [segment._replace(first=segment.first + a, size=b - a) for a, b in pairwise(edges)]
+
+    def _divide(self, segment: _Segment, pivot: Value) -> None:
+        builder, (lesser, equal, greater) = self._builder, self._sides(segment, pivot)
+        wanted = [builder.variable(False, "bool") for _ in range(2)]
+        stop, first = (builder.variable_from(segment.first_question) for _ in range(2))
+        for question, (low, high) in self._questions(segment):
+            for side, ordinal in enumerate((low, high)):
+                with builder.when(equal.holds(ordinal)):
+                    answer = 2 * question + side
+                    self._record(answer, value_of(pivot, self._dtype), ordinal - equal.first)
+            for is_wanted, part in zip(wanted, (lesser, greater), strict=True):
+                is_wanted.set(is_wanted.get() | part.holds(low) | part.holds(high))
+            stop.set(stop.get() + (low < equal.first).to("int64"))
+            first.set(first.get() + (high < greater.first).to("int64"))
+        lesser = lesser._replace(stop_question=stop.get())
+        greater = greater._replace(first_question=first.get())
+        wants_lesser, wants_greater = (is_wanted.get() for is_wanted in wanted)
+
+        # One side stays in its place. If the other is wanted too, it goes after that.
+        lesser_stays = wants_lesser & (~wants_greater | (lesser.size > greater.size))
+        staying, moving = (
+            _either(lesser_stays, *s) for s in ((lesser, greater), (greater, lesser))
+        )
+        flip = builder.select(lesser_stays, builder.constant(0, self._integer), -1)
+        keys, wants_both = self._line + segment.offset, wants_lesser & wants_greater
+        with builder.when(wants_both):
+            self._keep(keys, segment.size, pivot, ~flip, self._spare)
+        with builder.when(wants_lesser | wants_greater):
+            self._keep(keys, segment.size, pivot, flip, keys)
+        with builder.when(wants_both):
+            for position, moved in self._keys(self._spare, moving.size):
+                of_members(keys)[staying.size + position] = moved
+        self._push(staying, wants_lesser | wants_greater)
+        self._push(moving._replace(offset=segment.offset + staying.size), wants_both)
+
+    def _keep(self, keys: Pointer, count: Value, pivot: Value, flip: Value, into: Pointer) -> None:
+        """Those below the pivot; or with all bits of `flip` set, those above it."""
+        builder, length = self._builder, self._builder.variable(0, "int64")
+        for _, vector in self._keys(keys, count):
+            length.set(builder.compress(into, length.get(), vector, vector ^ flip < pivot ^ flip))
+
+    # Answering.
+
+    def _finish(self) -> None:
+        builder, asked = self._builder, self._asked
+        builder.team_barrier()
+        if self._with_places:
+            with builder.when(self._count > 0):
+                for answer in builder.loop(0, 2 * asked.questions):
+                    self._locate(answer)
+        if is_float(self._dtype):
+            with builder.when(~asked.results.equals(0) & builder.is_leader()):
+                shares = builder.pointer(asked.shares, "float64") + self._first_asked
+                results = builder.pointer(asked.results, self._dtype) + self._first_answer
+                for question in builder.loop(0, asked.questions):
+                    low, high = (self._neighbours[2 * question + s].to("float64") for s in (0, 1))
+                    results[question] = interpolated(low, high, shares[question], builder.select)
+
+    def _locate(self, answer: Value) -> None:
+        builder, key = self._builder, key_of(self._neighbours[answer])
+        left, found = (
+            builder.variable_from(self._places[answer]),
+            builder.team_array("int64", builder.team_size),
+        )
+        builder.team_barrier()
+        for columns, keys, length in self._vectors():
+            with builder.when(builder.vote(keys.equals(key))):
+                is_equal = keys.equals(key) & (builder.member() < length)
+                count = builder.append([found], builder.constant(0, "int64"), [columns], is_equal)
+                with builder.when((left.get() >= 0) & (left.get() < count) & builder.is_leader()):
+                    self._places[answer] = found[left.get()]
+                left.set(left.get() - count)
+                builder.team_barrier()
+
+
+def _either(condition: Value, a: Sequence[Value], b: Sequence[Value]) -> _Segment:
+    return _Segment(
+        *(condition.builder.select(condition, *pair) for pair in zip(a, b, strict=True))
+    )

@@ -1,0 +1,101 @@
+"""Which two ordinals a quantile lies between, and where: NumPy's thirteen methods."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lazyred.arrays import Array, library_of
+from lazyred_codegen.dtypes import is_float
+
+Method: TypeAlias = Callable[[Any, Array, Array], tuple[Array, Array, Array]]
+"""From an array module, the number of values and q, all in float64: two ordinals and a share.
+Each computes in NumPy's order, since a rounding may decide on which side of a value q falls."""
+
+
+def _around(module: Any, place: Array) -> tuple[Array, Array, Array]:
+    low = module.floor(place)
+    return low, module.ceil(place), place - low
+
+
+def _only(ordinal: Array) -> tuple[Array, Array, Array]:
+    return ordinal, ordinal, ordinal * 0
+
+
+def _plotted(
+    alpha: float, beta: float, module: Any, n: Array, q: Array
+) -> tuple[Array, Array, Array]:
+    """Hyndman and Fan's continuous ones."""
+    return _around(module, n * q + (alpha + q * (1 - alpha - beta)) - 1)
+
+
+def _midpoint(module: Any, n: Array, q: Array) -> tuple[Array, Array, Array]:
+    low, high, _ = _around(module, (n - 1) * q)
+    return low, high, low * 0 + 0.5
+
+
+def _averaged(module: Any, n: Array, q: Array) -> tuple[Array, Array, Array]:
+    low = module.ceil(n * q - 1)
+    return low, module.floor(n * q - 1) + 1, low * 0 + 0.5
+
+
+def _closest(module: Any, n: Array, q: Array) -> tuple[Array, Array, Array]:
+    low = module.floor(place := n * q - 1 - 0.5)
+    return _only(module.where((place == low) & (low % 2 == 1), low, low + 1))
+
+
+DISCRETE: dict[str, Method] = {
+    "lower": lambda module, n, q: _only(module.floor((n - 1) * q)),
+    "higher": lambda module, n, q: _only(module.ceil((n - 1) * q)),
+    "nearest": lambda module, n, q: _only(((n - 1) * q).round()),
+    "inverted_cdf": lambda module, n, q: _only(module.ceil(n * q - 1)),
+    "closest_observation": _closest,
+}
+METHODS: dict[str, Method] = {
+    "linear": lambda module, n, q: _around(module, (n - 1) * q),
+    "midpoint": _midpoint,
+    **DISCRETE,
+    "averaged_inverted_cdf": _averaged,
+    "interpolated_inverted_cdf": partial(_plotted, 0, 1),
+    "hazen": partial(_plotted, 0.5, 0.5),
+    "weibull": partial(_plotted, 0, 0),
+    "median_unbiased": partial(_plotted, 1 / 3, 1 / 3),
+    "normal_unbiased": partial(_plotted, 3 / 8, 3 / 8),
+}
+INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
+"""Those of torch."""
+
+
+def ordinals_and_shares(module: Any, method: str, counts: Array, q: Array) -> tuple[Array, Array]:
+    """Floats, of shape (..., questions, 2) and (..., questions). `counts` end in an axis of 1."""
+    *ordinals, shares = METHODS[method](module, counts, q)
+    within = module.minimum(module.stack(ordinals, -1), counts[..., None] - 1).clip(0, None)
+    return within, shares
+
+
+def checked_fractions(q: Any) -> Array:
+    """`q` as a NumPy array of no or one dimension."""
+    if type(q) is float and 0 <= q <= 1:
+        return np.array(q)
+    fractions = np.asarray(q if library_of(q) is None else q.tolist())
+    if fractions.dtype.kind not in "fiu":
+        raise TypeError(f"q must be a number or a list of numbers, not {q!r:.80}")
+    if fractions.ndim > 1 or not fractions.size:
+        raise ValueError(f"q must be a number or a list of numbers, not of shape {fractions.shape}")
+    if not ((fractions >= 0) & (fractions <= 1)).all():
+        raise ValueError(f"q must be from 0 to 1, not {fractions}")
+    return fractions.astype("float64")
+
+
+def dtype_in_numpy(stored: str, q: Any, method: str) -> str:
+    """Of `np.quantile`'s result."""
+    library = library_of(q)
+    of_q = library.describe(q)[0] if library else np.asarray(q).dtype.name
+    if method in DISCRETE or (method == "linear" and not is_float(of_q)):
+        return stored
+    if type(q) in (int, float):
+        return stored if is_float(stored) else "float64"
+    if not is_float(of_q) or stored == of_q:
+        return stored if stored == of_q and is_float(stored) else "float64"
+    return np.result_type(*("float32" if t == "bfloat16" else t for t in (stored, of_q))).name

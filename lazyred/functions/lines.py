@@ -1,0 +1,126 @@
+"""A plain array as a formula, with a row for each result of a reduction."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from lazyred.arrays import NUMPY, Array, Library, broadcasts_to, library_of
+from lazyred.notation.array_likes import as_array, is_array_like
+from lazyred.operands.scalars import as_dim
+from lazyred.sparse.builders import ranges_from_batches
+from lazyred.sparse.ranges import integers
+from lazyred.tensor import LazyTensor, Vij, Vj
+from lazyred_codegen.formula.graph import ROW
+
+
+def _whole(name: str, array: Array) -> tuple[Array, Library]:
+    array, library = as_array(name, array)
+    if library.is_distributed:
+        raise NotImplementedError(f"{name} is a DTensor: take quantiles of Vi({name}) instead")
+    return array, library
+
+
+class Lines:
+    """An array as a matrix: a row for each result, and in it the values that are reduced."""
+
+    def __init__(self, x: Array, dim: Any) -> None:
+        x, self._library = _whole("x", x)
+        self._x = x
+        self._shape = shape = tuple(x.shape)
+        given = range(x.ndim) if dim is None else dim if isinstance(dim, Sequence) else [dim]
+        axes = [as_dim(d, shape) for d in given]
+        self._given = axes if x.ndim else []  # As in torch, a 0-d array accepts dim=0.
+        self._reduced = sorted(self._given)
+        if len(set(self._reduced)) < len(self._reduced):
+            raise ValueError(f"dim={dim} names an axis twice")
+        self._kept = [size for axis, size in enumerate(shape) if axis not in self._reduced]
+        self._length = prod(shape[axis] for axis in self._reduced)
+        if not self._length:
+            raise ValueError(f"a quantile of no values: the array has shape {shape}")
+
+    def _formula(self, array: Array) -> LazyTensor:
+        last = range(array.ndim - len(self._reduced), array.ndim)
+        if self._reduced != list(last):
+            array = self._library.module.moveaxis(array, tuple(self._reduced), tuple(last))
+        return Vij(array.reshape(prod(self._kept), self._length))
+
+    def _weights(self, weight: Any) -> Any:
+        if weight is not None and self._library is NUMPY and is_array_like(weight):
+            weight, _ = as_array("weight", weight)
+        if library_of(weight) is None or not weight.ndim:
+            return weight
+        weight, library = _whole("weight", weight)
+        if library is not self._library:
+            raise TypeError(f"weight must be an array of {self._library.name}, as x is")
+        if not broadcasts_to(weight, self._shape):
+            raise ValueError(
+                f"a weight of shape {tuple(weight.shape)} does not fit x, of shape {self._shape}"
+            )
+        return self._formula(library.module.broadcast_to(weight, self._shape))
+
+    def _numpy_weights(self, weights: Any) -> Any:
+        """They have the shape of x, or that of the reduced axes in their given order."""
+        if library_of(weights) in (None, NUMPY):
+            weights = self._library.on_device(
+                as_array("weights", weights)[0], self._library.describe(self._x)[1]
+            )
+        if (shape := tuple(weights.shape)) != self._shape:
+            if shape != tuple(self._shape[axis] for axis in self._given):
+                raise ValueError(
+                    f"weights of shape {shape} fit neither x, {self._shape}, nor its reduced axes"
+                )
+            padded = weights.reshape(*shape, *[1] * (len(self._shape) - len(shape)))
+            weights = self._library.module.moveaxis(
+                padded, tuple(range(len(shape))), tuple(self._given)
+            )
+        return self._weights(weights)
+
+    def reduce(self, name: str, q: Any, keepdim: bool, call: bool = True, **keywords: Any) -> Any:
+        """By LazyTensor's method of that name."""
+        if "weight" in keywords:
+            keywords["weight"] = self._weights(keywords["weight"])
+        if keywords.get("weights") is not None:
+            keywords["weights"] = self._numpy_weights(keywords["weights"])
+        method = getattr(self._formula(self._x), name)
+        kept = [1 if axis in self._reduced else size for axis, size in enumerate(self._shape)]
+        shape = tuple(kept if keepdim else self._kept)
+        column = (prod(self._kept), 1)
+        if (
+            call
+            and shape != column
+            and tuple(getattr(keywords.get("out"), "shape", ()))[-2:] == column
+        ):
+            result = method(q, 1, **keywords)  # `out` may also have the shape of the formula's.
+            return result.reshape((*result.shape[:-2], *shape))
+        reduction = method(q, 1, call=False, **keywords)._reshaped(shape)
+        return reduction() if call else reduction
+
+
+class Clouds(Lines):
+    """A ragged array: each row visits the entries of one cloud."""
+
+    def __init__(self, x: Array, dim: Any, batch: Array) -> None:
+        super().__init__(x, dim)
+        numbers = integers("batch", batch, False)
+        if len(self._shape) != 1 or numbers.shape != self._shape:
+            raise ValueError(
+                f"batch needs a cloud number for each entry of a 1-D x: it has {len(numbers)}, "
+                f"and x has the shape {self._shape}"
+            )
+        if numbers[0] < 0:
+            raise ValueError(f"cloud numbers start at 0, but batch has {numbers[0]}")
+        self._kept = [int(numbers[-1]) + 1]
+        self._ranges = ranges_from_batches(np.arange(self._kept[0]), numbers)
+
+    def _formula(self, array: Array) -> LazyTensor:
+        entries = Vj(array[:, None])
+        return entries._of(
+            entries._node, entries._frame.resized(ROW, self._kept[0]), entries._dtype
+        )
+
+    def reduce(self, name: str, q: Any, keepdim: bool, call: bool = True, **keywords: Any) -> Any:
+        if "ranges" in keywords:
+            raise TypeError("give batch or ranges, not both")
+        return super().reduce(name, q, False, call, ranges=self._ranges, **keywords)
