@@ -21,6 +21,7 @@ from benchmarks import (
     scans,
     sizes,
     startup,
+    tracers,
     wide,
     workloads,
 )
@@ -31,19 +32,22 @@ WORKLOADS = {
     for name, row in subject.WORKLOADS.items()
 }
 ON_GPU_ONLY = workloads.ON_GPU_ONLY
-KNOWN = [*WORKLOADS, *ON_GPU_ONLY, *wide.ON_REQUEST, "startup"]
+ON_REQUEST = wide.ON_REQUEST | tracers.ON_REQUEST
+KNOWN = [*WORKLOADS, *ON_GPU_ONLY, *ON_REQUEST, "startup"]
 
 
 def _usual(device):
     if device == "cpu":
-        return [name for name in KNOWN if name not in ON_GPU_ONLY | wide.ON_REQUEST]
+        return [name for name in KNOWN if name not in ON_GPU_ONLY | ON_REQUEST]
     return list(dict.fromkeys([*workloads.FIRST_ON_GPU, *WORKLOADS, *ON_GPU_ONLY, "startup"]))
 
 
 def _arguments():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "names", nargs="*", help=f"by default all but search-tokens, of: {', '.join(KNOWN)}"
+        "names",
+        nargs="*",
+        help=f"of {', '.join(KNOWN)}; by default all but {', '.join(ON_REQUEST)}",
     )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--without", nargs="+", default=[], metavar="NAME", help="peers or rows")
@@ -85,7 +89,7 @@ def _run(row, device, machine, save):
         if row.name == "startup":
             startup.run(row, device)
         else:
-            make = (WORKLOADS | ON_GPU_ONLY | wide.ON_REQUEST)[row.name]
+            make = (WORKLOADS | ON_GPU_ONLY | ON_REQUEST)[row.name]
             rows.run(row, make(device), device, machine, save)
         row.outcome = rows.PASSED
     except Exception as failure:

@@ -27,12 +27,25 @@ _OF_THIS_PROCESS = ("_prepared", "_was_called")
 
 
 def _engine(where: Placement, fast_math: bool, options: Options) -> Engine:
+    if where.library.is_recorded():
+        from lazyred.torch_operator.operator import Recorded
+        from lazyred.torch_operator.text import Settings
+
+        runs_on = None if where.runs_on == where.home else where.runs_on
+        return Recorded(where.home, Settings(fast_math, pruning(options), runs_on))
     bar, scratch_bytes = progress_bars.settings.get(), options.get("scratch_bytes")
     if "progress" in options:
         bar = (bar or {}) if options["progress"] else None
     if bar is None and scratch_bytes is None:
         return usual_stack(where, fast_math, pruning(options))
     return stacked(Local(where, fast_math), scratch_bytes, bar, pruning(options))
+
+
+def _outside_the_graph(reduction: "Reduction", overrides: Options) -> Any:
+    import torch
+
+    torch._dynamo.graph_break()  # lazyred's manual says what a graph cannot hold.
+    return reduction(**overrides)
 
 
 class Reduction(KeOpsCall):
@@ -58,8 +71,21 @@ class Reduction(KeOpsCall):
 
     def __call__(self, **overrides: Unpack[Options]) -> Any:
         """Runs it, with these options in place of those that it was made with."""
-        if self._prepared is not None and not overrides and progress_bars.settings.get() is None:
-            return self._request.run(self._prepared, self._frame)
+        if (library := self._frame.library) is not None and library.is_compiling():
+            from lazyred.torch_operator.dynamo import in_the_graph
+
+            options = self._options | checked(overrides)
+            result = (
+                None
+                if library.is_distributed
+                else in_the_graph(self._request, self._frame, options, pruning(options))
+            )
+            return _outside_the_graph(self, overrides) if result is None else result
+        prepared = (
+            self._prepared if not overrides and progress_bars.settings.get() is None else None
+        )
+        if prepared is not None and not prepared.library.is_recorded():
+            return self._request.run(prepared, self._frame)
         options = self._options | checked(overrides) if overrides else self._options
         where = placement(self._frame, options.get("backend", "auto"), options.get("device_id", -1))
         fast_math, out = bool(options.get("use_fast_math", True)), options.get("out")
@@ -90,13 +116,14 @@ class Reduction(KeOpsCall):
     def _can_be_prepared(self) -> bool:
         """Whether `_evaluate` would only run the request, on an engine that stays the same."""
         arguments, library = self._request.arguments, self._frame.library
-        is_local = library is not None and not library.is_distributed
+        is_local = library is not None and not (library.is_distributed or library.is_recorded())
         is_plain = "ranges" not in self._options and progress_bars.settings.get() is None
         has_halves = self._dtype in HALVES or reads_halves(arguments.values())
         return is_local and is_plain and type(arguments.get("formula")) is Node and not has_halves
 
     def _evaluate(self, engine: Engine, options: Options) -> Any:
         request, frame = self._request, self._frame
+        engine.library.check_request(request.name)
         if engine.library.name == "torch" and reads_halves(request.arguments.values()):
             request = request._replace(arguments=with_wide_operands(request.arguments))
         if (ranges := options.get("ranges")) is not None:

@@ -1,14 +1,19 @@
-"""Keeps `torch.compile` out of lazyred, so that a formula is a graph break and runs as ever.
+"""Keeps `torch.compile` from compiling lazyred's own frames, of which there are hundreds.
 
-Left alone, its tracer would compile hundreds of this package's own frames. Wrapping each entry in
-`torch.compiler.disable` would import the tracer, and slow every call for those who never compile.
-These are the same two marks, made directly, which cost nothing at run time.
+Its tracer follows the notation from the user's frame. Where it cannot, the graph breaks, and that
+call runs as ever. Wrapping each entry in `torch.compiler.disable` would import the tracer, and slow
+every call for those who never compile. These marks are made directly, and cost nothing at run time.
 """
 
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
+
+_NEVER_FOLLOWED = tuple(
+    f"lazyred.{layer}"
+    for layer in ("distributed", "engines", "passes", "runtime", "solvers", "stack", "transforms")
+)
 
 
 def _functions(members: Iterable[Any], module: str) -> Iterator[FunctionType]:
@@ -42,7 +47,8 @@ def hide_from_tracer(package: str) -> None:
     for name, module in list(sys.modules.items()) if frames else ():
         if name == package or name.startswith(f"{package}."):
             for function in _functions(list(vars(module).values()), name):
-                vars(function)["_torchdynamo_disable"] = True
+                if name.startswith(_NEVER_FOLLOWED):
+                    vars(function)["_torchdynamo_disable"] = True
                 if hasattr(frames, "_FrameExecStrategy"):
                     skip = frames._FrameAction.SKIP
                     strategy = frames._FrameExecStrategy(skip, skip)

@@ -1,13 +1,13 @@
 """The pairs at which a mask holds, and a formula's values at listed pairs."""
 
 from collections.abc import Sequence
-from functools import partial
 from math import prod
 from typing import Any
 
 from lazyred.algorithms import totals
 from lazyred.arrays import Array, as_numpy, library_of
 from lazyred.engines import Engine
+from lazyred.engines.base import Procedure
 from lazyred.operands import Frame, number_leaf
 from lazyred.passes import kinds
 from lazyred_codegen.formula import graph
@@ -71,7 +71,7 @@ def _listed(
 
 
 def nonzero(engine: Engine, formula: Node, frame: Frame) -> tuple[Array, ...]:
-    return tuple(engine.opaque(partial(_listed, engine, frame.batch, ()), formula, frame)[1:])
+    return tuple(engine.opaque(Procedure(_listed, (frame.batch, ())), formula, frame)[1:])
 
 
 def _entry_numbers(frame: Frame, indices: Sequence[Array]) -> Array:
@@ -139,7 +139,7 @@ def at(engine: Engine, formula: Node, frame: Frame, indices: Sequence[Array]) ->
 def to_sparse(engine: Engine, formula: Node, frame: Frame, where: Node) -> Any:
     library, home, _ = engine.placement
     library.sparse()  # If a package is missing, before the work.
-    listing = partial(_listed, engine, frame.batch, [formula.dtype])
+    listing = Procedure(_listed, (frame.batch, [formula.dtype]))
     counts, *indices = engine.opaque(listing, where, frame)
     values = _values_at(engine, formula, frame, indices)[:, 0]
     starts = library.module.concatenate([library.arange(1, home), counts.cumsum(0)])

@@ -1,12 +1,12 @@
 """Minima, maxima and rankings, with gradients through the selected pairs alone."""
 
-from functools import partial
 from typing import Any
 
 from lazyred.algorithms.best_pairs import best_pairs
 from lazyred.algorithms.totals import as_formula, total
 from lazyred.arrays import Array
 from lazyred.engines import Engine
+from lazyred.engines.base import Procedure
 from lazyred.operands import Frame, number_leaf
 from lazyred.passes import Kind
 from lazyred_codegen.dtypes import is_float
@@ -93,7 +93,7 @@ def flat_index(frame: Frame, axis: int) -> Node:
 def _over_all_pairs(
     engine: Engine, formula: Node, frame: Frame, kind: Kind, K: int, with_values: bool
 ) -> tuple[Array, Array]:
-    values, indices = engine.opaque(partial(best_pairs, engine, kind, K), formula, frame)
+    values, indices = engine.opaque(Procedure(best_pairs, (kind, K)), formula, frame)
     if with_values and is_float(formula.dtype) and engine.is_tracked([formula]):
         values = values_at(engine, formula, frame, PAIR, indices, values)
     return values[..., 0, :, :], indices[..., 0, :, :]

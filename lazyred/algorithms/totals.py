@@ -82,6 +82,8 @@ def as_one_row(engine: Engine, formula: Node, frame: Frame) -> tuple[Node, Frame
         if leaf.op != "array" or leaf.detail.roles != (ROW, COLUMN) or leaf.detail.source.roams:
             return False
         array = leaf.detail.source.value
+        if not hasattr(array, "stride") and not hasattr(array, "strides"):
+            return False  # As in JAX.
         *_, down, across, _ = array.stride() if hasattr(array, "stride") else array.strides
         return bool(down == across * columns)
 
@@ -93,7 +95,7 @@ def as_one_row(engine: Engine, formula: Node, frame: Frame) -> tuple[Node, Frame
         return engine.leaf(view, (ROW, COLUMN))
 
     leaves = (node for node in walk([formula]) if node.axes and not node.args)
-    if rows < 2 or frame.ranges is not None or not all(map(is_flat, leaves)):
+    if frame.ranges is not None or not all(map(is_flat, leaves)) or rows < 2:
         return formula, frame
     return transform([formula], flat)[0], frame._replace(ni=1, nj=rows * columns)
 

@@ -23,7 +23,7 @@ __all__ = [
     "plain_array",
 ]
 
-_ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "cupy": "ndarray"}
+_ARRAY_CLASSES = {"numpy": "ndarray", "cupy": "ndarray"}
 # Not functools.cache, about which torch.compile warns.
 _libraries: dict[type, Library | None] = {}
 
@@ -31,15 +31,24 @@ _libraries: dict[type, Library | None] = {}
 def _library_of_class(kind: type) -> Library | None:
     if issubclass(kind, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())):
         return library_named(DTENSORS)
+    if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
+        from lazyred.arrays.for_torch import LIBRARY  # A statement, which torch.compile can follow.
+
+        return LIBRARY
     for name, class_name in _ARRAY_CLASSES.items():
         if issubclass(kind, getattr(sys.modules.get(name), class_name, ())):
             return library_named(name)
+    if (jax := sys.modules.get("jax")) and issubclass(kind, jax.Array | jax.core.Tracer):
+        return library_named("jax")
     return None
 
 
 def library_of(value: Any) -> Library | None:
     """None for what is not an array."""
-    kind = type(value)
+    kind, torch = type(value), sys.modules.get("torch")
+    if torch is not None and torch.compiler.is_dynamo_compiling():
+        # Its guards would fail whenever another class is remembered.
+        return _library_of_class(kind)
     if kind not in _libraries:
         _libraries[kind] = _library_of_class(kind)
     return _libraries[kind]
@@ -62,7 +71,7 @@ def plain_array(name: str, value: Any) -> tuple[Array, Library]:
     library = library_of(value)
     if library is None:
         raise TypeError(
-            f"{name} must be an array of NumPy, torch or CuPy, not {type(value).__name__}"
+            f"{name} must be an array of NumPy, torch, CuPy or JAX, not {type(value).__name__}"
         )
     return library.plain(value), library
 

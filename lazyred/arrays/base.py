@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
 Array: TypeAlias = Any
-"""An array of NumPy, torch or CuPy. Only the first is sure to be installed."""
+"""An array of NumPy, torch, CuPy or JAX. Only the first is sure to be installed."""
 
 DTENSORS = "torch.distributed"
 HOST = -1
@@ -128,6 +128,17 @@ class Library(ABC):
     def form(self, array: Array) -> tuple[Any, ...]:
         """What a formula is built for, and the array's owner can still change in place."""
         return array.shape, array.dtype, array.device
+
+    def is_compiling(self) -> bool:
+        """Whether a compiler is reading this Python, and not running it."""
+        return False
+
+    def is_recorded(self) -> bool:
+        """Whether a tracer is recording this library's operations, and would not see a kernel."""
+        return False
+
+    def check_request(self, name: str) -> None:  # noqa: B027
+        """Refuses a reduction that this library's arrays cannot have."""
 
     def check_storage(self, array: Array) -> None:  # noqa: B027
         """Refuses an array whose memory no longer holds all its elements."""

@@ -1,5 +1,6 @@
 """torch tensors."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from operator import mul
@@ -12,10 +13,8 @@ from lazyred.arrays.base import HOST, Array, Library, Memory, misplaced
 from lazyred.arrays.for_numpy import LIBRARY as NUMPY
 from lazyred.torch_compile import hide_from_tracer
 
-
-@cache
-def _dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+# A table and not a cached function, about which torch.compile warns.
+_NAMES = {t: str(t).removeprefix("torch.") for t in vars(torch).values() if type(t) is torch.dtype}
 
 
 @cache
@@ -34,6 +33,10 @@ def _fills_its_storage(array: Array, offset: int) -> bool:
     return not offset and array.is_contiguous() and array.untyped_storage().nbytes() >= array.nbytes
 
 
+_is_jit_tracing: Callable[[], bool] = getattr(torch.jit, "is_tracing")  # noqa: B009 (untyped)
+_NOT_RECORDED = ("at", "logcumsumexp", "nonzero", "solve", "to_sparse")
+
+
 class Torch(Library):
     name = "torch"
     module = torch
@@ -42,12 +45,36 @@ class Torch(Library):
         if array.layout is not torch.strided or array.is_nested:
             raise TypeError(f"only dense tensors are supported, not {array.layout} or nested ones")
         if array.is_cpu:
-            return _dtype_name(array.dtype), HOST
+            return _NAMES[array.dtype], HOST
         if not array.is_cuda:
             raise ValueError(f"tensors must be on the CPU or a CUDA GPU, not on {array.device}")
-        return _dtype_name(array.dtype), array.get_device()
+        return _NAMES[array.dtype], array.get_device()
+
+    def is_recorded(self) -> bool:
+        """By `make_fx`, or what is built on it, such as `torch.export`."""
+        if self.is_compiling():
+            return False
+        proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+        return proxies is not None and proxies.get_proxy_mode() is not None
+
+    def is_compiling(self) -> bool:
+        return bool(torch.compiler.is_dynamo_compiling())
+
+    def is_transformed(self) -> bool:
+        """By `torch.func`, or in forward mode."""
+        return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+    def _check_not_recorded(self, what: str) -> None:
+        if self.is_recorded():
+            raise NotImplementedError(f"a traced graph cannot hold {what}")
+
+    def check_request(self, name: str) -> None:
+        if name in _NOT_RECORDED:
+            self._check_not_recorded(f"lazyred's {name}")
 
     def check_storage(self, array: Array) -> None:
+        if self.is_compiling() or (type(array) is not torch.Tensor and self.is_recorded()):
+            return
         try:
             held = array.untyped_storage().nbytes() // array.itemsize
         except NotImplementedError:
@@ -84,6 +111,9 @@ class Torch(Library):
         return Memory(array, address, array.shape, array.stride())
 
     def empty(self, shape: Sequence[int], dtype: str, device: int) -> Memory:
+        if _is_jit_tracing():
+            raise RuntimeError("torch.jit.trace would miss lazyred's kernels: use torch.export")
+        self._check_not_recorded("out=, or a lazyred kernel outside a reduction")
         array = torch.empty(shape, dtype=getattr(torch, dtype), device=_device(device))
         address = array.data_ptr()
         if not address and array.numel():
@@ -112,10 +142,10 @@ class Torch(Library):
         return stored.real, stored.imag, array.is_conj()
 
     def promote(self, a: str, b: str) -> str:
-        return _dtype_name(torch.promote_types(getattr(torch, a), getattr(torch, b)))
+        return _NAMES[torch.promote_types(getattr(torch, a), getattr(torch, b))]
 
     def default_float(self) -> str:
-        return _dtype_name(torch.get_default_dtype())
+        return _NAMES[torch.get_default_dtype()]
 
     def stream(self, device: int) -> int:
         if torch.version.hip:
@@ -151,15 +181,17 @@ class Torch(Library):
             return bool(torch.cuda.is_current_stream_capturing())
 
     def to_numpy(self, array: Array) -> Array:
+        self._check_not_recorded("a tensor whose values lazyred reads on the host, such as ranges")
         return array.numpy(force=True)
 
     def is_writable(self, array: Array) -> bool:
         return not (array.requires_grad and array.is_leaf and torch.is_grad_enabled())
 
     def is_tracked(self, operands: Sequence[Any]) -> bool:
-        if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        if self.is_transformed():
             return True
-        return torch.is_grad_enabled() and any(getattr(o, "requires_grad", False) for o in operands)
+        needs = torch.is_grad_enabled() and any(getattr(o, "requires_grad", 0) for o in operands)
+        return needs or self.is_recorded()
 
     def detached(self, array: Array) -> Array:
         return array.detach()

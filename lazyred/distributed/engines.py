@@ -59,7 +59,7 @@ class _OverShards(Layer):
 
     def opaque(self, procedure: Procedure, formula: Node, frame: Frame) -> Sequence[Tensor]:
         with torch.no_grad():
-            return procedure(formula, frame)
+            return procedure(self, formula, frame)
 
 
 class RingEngine(_OverShards):

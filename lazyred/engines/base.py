@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 from lazyred.arrays import NUMPY, Array
 from lazyred.operands import Frame, Operand, array_leaf
@@ -16,7 +16,15 @@ from lazyred.runtime.selection import Found, Wanted
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, where
 from lazyred_codegen.formula.listing import Listing, from_listing, to_listing
 
-Procedure: TypeAlias = Callable[[Node, Frame], Sequence[Array]]
+
+class Procedure(NamedTuple):
+    """Python that looks at data. It is called as `function(engine, *settings, formula, frame)`."""
+
+    function: Callable[..., Sequence[Array]]
+    settings: tuple[Any, ...]
+
+    def __call__(self, engine: Engine, formula: Node, frame: Frame) -> Sequence[Array]:
+        return self.function(engine, *self.settings, formula, frame)
 
 
 class Engine(ABC):
@@ -59,7 +67,7 @@ class Engine(ABC):
 
         Its results start with the batch axes.
         """
-        return procedure(formula, frame)
+        return procedure(self, formula, frame)
 
     # Passes.
 
@@ -161,7 +169,7 @@ class Layer(Engine):
 
 
 def on_operands(
-    procedure: Procedure, listing: Listing, frame: Frame, operands: Sequence[Any]
+    procedure: Procedure, engine: Engine, listing: Listing, frame: Frame, operands: Sequence[Any]
 ) -> Sequence[Array]:
     (formula,) = from_listing(listing, [Operand(value) for value in operands])
-    return procedure(formula, frame)
+    return procedure(engine, formula, frame)

@@ -36,7 +36,7 @@ class Lines:
         if len(set(self._reduced)) < len(self._reduced):
             raise ValueError(f"dim={dim} names an axis twice")
         self._kept = [size for axis, size in enumerate(shape) if axis not in self._reduced]
-        self._length = prod(shape[axis] for axis in self._reduced)
+        self._length = prod([shape[axis] for axis in self._reduced])
         if not self._length:
             raise ValueError(f"a quantile of no values: the array has shape {shape}")
 

@@ -63,8 +63,8 @@ def parts_of(value: Any, axis: int | None = None) -> Parts:
             raise ComplexOperandError
         check_dense(value)
         raise TypeError(
-            "a formula is made of numbers, lists of numbers, and dense arrays of NumPy, torch or "
-            f"CuPy; not of {type(value).__name__}"
+            "a formula is made of numbers, lists of numbers, and dense arrays of NumPy, torch, "
+            f"CuPy or JAX; not of {type(value).__name__}"
         )
     if axis in (0, 1) and not isinstance(value, int):
         given = type(value).__name__

@@ -10,6 +10,7 @@ import numpy as np
 
 from lazyred.arrays import library_of
 from lazyred.notation.formula import Formula, NotStoredError
+from lazyred_codegen.formula.graph import COLUMN, ROW
 
 
 def _on_masks(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,6 +50,12 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
         (_on_masks(operator.xor), "logical_xor"),
         (_on_masks(operator.invert), "logical_not"),
         (lambda x: 1 / x, "reciprocal"),
+        # torch.compile turns `F - tensor` into the tensor's reflected method.
+        (lambda a, b: b - a, "rsub"),
+        (lambda a, b: b / a, "rdiv"),
+        (lambda a, b: b // a, "rfloordiv"),
+        (lambda a, b: b % a, "rmod"),
+        (lambda a, b: b**a, "rpow"),
         (operator.attrgetter("real"), "real"),
         (operator.attrgetter("imag"), "imag"),
     )
@@ -111,6 +118,26 @@ def _given(keywords: Mapping[str, Any] | None) -> dict[str, Any]:
     return {name: value for name, value in (keywords or {}).items() if value is not None}
 
 
+def _in_the_written_order(name: str, tensor: Any, formula: Any, *rest: Any) -> tuple[Any, ...]:
+    """torch.compile hands `F @ t` and `F | t` over as it does `t @ F` and `t.bitwise_or(F)`.
+
+    Where the shapes do not tell which was written, the graph breaks, and Python decides.
+    """
+    import torch
+
+    if torch.compiler.is_dynamo_compiling():
+        is_a_product = name == "matmul" and isinstance(formula, Formula) and tensor.ndim > 0
+        fits_right = is_a_product and tensor.shape[
+            max(0, tensor.ndim - 2)
+        ] == formula._frame.length(COLUMN)
+        if is_a_product and not fits_right:
+            return tensor, formula, *rest
+        if is_a_product and tensor.shape[-1] != formula._frame.length(ROW):
+            return formula, tensor, *rest
+        torch._dynamo.graph_break()
+    return tensor, formula, *rest
+
+
 class Interop(Formula):
     """A library's function keeps that library's meaning, where a method has KeOps's."""
 
@@ -123,7 +150,8 @@ class Interop(Formula):
             return NotImplemented
         first, *rest = arguments
         if name == "matmul" and not keywords:
-            return first @ rest[0] if isinstance(first, Formula) else rest[0].__rmatmul__(first)
+            is_left = isinstance(first, Formula)  # No operator: torch.compile would come back here.
+            return first.__matmul__(rest[0]) if is_left else rest[0].__rmatmul__(first)
         method = _METHODS.get(name)
         own_names = _KEYWORDS.get(method or "", {})
         if not (method or name in _OPERATORS) or keywords.keys() - own_names.keys():
@@ -173,7 +201,9 @@ class Interop(Formula):
         arguments: Sequence[Any] = (),
         keywords: Mapping[str, Any] | None = None,
     ) -> Any:
-        name = function.__name__
+        name = str(function.__name__)  # Only so does torch.compile take it for a constant.
+        if name in ("matmul", "bitwise_or") and len(arguments) > 1 and library_of(arguments[0]):
+            arguments = _in_the_written_order(name, *arguments)
         result = cls._dispatch(name, arguments, _given(keywords))
         if result is NotImplemented:
             return _unsupported(f"torch.{name}", name, arguments, "__torch_function__")

@@ -2,8 +2,12 @@
 
 from typing import Any, Unpack, overload
 
-from lazyred.algorithms import quantiles
-from lazyred.algorithms.quantiles.definitions import INTERPOLATIONS, METHODS, dtype_in_numpy
+from lazyred.algorithms.quantiles.definitions import (
+    INTERPOLATIONS,
+    METHODS,
+    checked_numbers,
+    dtype_in_numpy,
+)
 from lazyred.arrays import Array, check_dense
 from lazyred.notation.entry import Entry, one_axis
 from lazyred.notation.keywords import Axis, Fractions, Later, Now, Term, Trimming
@@ -41,7 +45,7 @@ class Quantiles(Entry):
     ) -> Any:
         check_dense(q)
         _check_definition(interpolation, method, has_weights=weights is not None)
-        quantiles.checked_fractions(q)
+        checked_numbers(q)
         arguments: dict[str, Any]
         if method is None:
             name, arguments = "quantile", {"interpolation": interpolation}
@@ -189,12 +193,11 @@ class Quantiles(Entry):
         options: dict[str, Any],
     ) -> Any:
         check_dense(q)
-        fractions = quantiles.checked_fractions(q)
-        if fractions.shape not in ((), (2,)) or fractions.min() != fractions.flat[0]:
-            raise ValueError(f"trimming takes one q, or (low, high) in that order; not {fractions}")
-        settings = {"q": float(fractions.max()), "inclusive": bool(inclusive), "average": average}
-        if fractions.ndim:
-            settings["low"] = float(fractions[0])
+        ends = checked_numbers(q)
+        if isinstance(ends, list) and (len(ends) != 2 or ends[0] > ends[1]):
+            raise ValueError(f"trimming takes one q, or (low, high) in that order; not {ends}")
+        settings = {"low": ends[0], "q": ends[1]} if isinstance(ends, list) else {"q": ends}
+        settings |= {"inclusive": bool(inclusive), "average": average}
         return self._reduce("trimmed", axis, options, by=by, weight=weight, **settings)
 
     @overload

@@ -77,7 +77,11 @@ class Borrowed(Operand):
 def number_leaf(value: float) -> Node:
     if isinstance(value, int) and not -(1 << 63) <= value < 1 << 63:
         value = as_float("an integer constant", value)
-    return graph.number(Operand(value), "int64" if isinstance(value, int) else "float64")
+    # A tracer's symbolic size is no int, but can be an index.
+    is_whole = isinstance(value, int) or (
+        not isinstance(value, float) and hasattr(value, "__index__")
+    )
+    return graph.number(Operand(value), "int64" if is_whole else "float64")
 
 
 def array_leaf(array: Array, dtype: str, roles: tuple[int, int], roams: bool = False) -> Node:

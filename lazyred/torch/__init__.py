@@ -16,6 +16,7 @@ from lazyred.keops.tokens import FormulaError
 from lazyred.tensor import LazyTensor, Pm, Vi, Vj
 from lazyred.torch import cluster
 from lazyred.torch_compile import hide_from_tracer
+from lazyred.torch_operator import operator as _operator  # noqa: F401  Exported programs call it.
 
 __all__ = [
     "ComplexLazyTensor",

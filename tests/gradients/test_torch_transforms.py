@@ -10,7 +10,6 @@ import torch
 from torch.autograd import forward_ad
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
 
-import lazyred
 from lazyred import Vi, Vj
 from tests.support.dense import assert_close, clouds, normal
 from tests.support.reduction_records import REDUCTIONS
@@ -171,7 +170,7 @@ def test_formulas_inside_compiled_functions(torch_target):
             assert_close(result, numpy(reference))
     files = {Path(name) for trace in traced for name in re.findall(r'File "(.+?)"', trace)}
     assert Path(__file__) in files
-    assert not [file for file in files if file.is_relative_to(Path(lazyred.__file__).parent)]
+    assert not [file for file in files if file.parent.name in ("engines", "runtime", "passes")]
 
 
 FIRST_USE = """

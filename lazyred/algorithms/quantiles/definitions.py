@@ -74,11 +74,22 @@ def ordinals_and_shares(module: Any, method: str, counts: Array, q: Array) -> tu
     return within, shares
 
 
+def checked_numbers(q: Any) -> float | list[float]:
+    """Python's own numbers are checked without NumPy, which torch.compile would trace."""
+    given = q if isinstance(q, list | tuple) else [q]
+    if given and all(type(number) in (int, float) and 0 <= number <= 1 for number in given):
+        return [float(number) for number in q] if isinstance(q, list | tuple) else float(q)
+    numbers: float | list[float] = checked_fractions(q).tolist()
+    return numbers
+
+
 def checked_fractions(q: Any) -> Array:
     """`q` as a NumPy array of no or one dimension."""
     if type(q) is float and 0 <= q <= 1:
         return np.array(q)
-    fractions = np.asarray(q if library_of(q) is None else q.tolist())
+    if (library := library_of(q)) is not None and library.is_recorded():
+        raise NotImplementedError("a traced graph cannot hold a tensor as q: give it numbers")
+    fractions = np.asarray(q if library is None else q.tolist())
     if fractions.dtype.kind not in "fiu":
         raise TypeError(f"q must be a number or a list of numbers, not {q!r:.80}")
     if fractions.ndim > 1 or not fractions.size:

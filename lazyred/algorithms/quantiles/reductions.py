@@ -1,7 +1,7 @@
 """From what users ask for to ordinals, and from the values there to results and their gradients."""
 
-from collections.abc import Sequence
-from functools import lru_cache, partial, reduce
+from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce
 from math import nan, prod
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from lazyred.algorithms.quantiles.weighted import weighted_values
 from lazyred.algorithms.selection import values_at
 from lazyred.arrays import Array, library_of
 from lazyred.engines import Engine
+from lazyred.engines.base import Procedure
 from lazyred.operands import Frame
 from lazyred.runtime.selection import Wanted
 from lazyred_codegen.dtypes import HALVES, computed_as, is_float
@@ -27,7 +28,7 @@ from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, transposed, w
 from lazyred_codegen.selection.questions import interpolated
 
 
-class _Asked(NamedTuple):
+class Asked(NamedTuple):
     fractions: Array
     """In ascending order."""
     method: str
@@ -60,7 +61,7 @@ def _counts(groups: Groups, skip_nan: bool) -> Array:
     return engine.upload(np.broadcast_to(counts[..., None], (*groups.shape, 1)).astype("float64"))
 
 
-def _wanted(groups: Groups, asked: _Asked, counts: Array) -> Wanted:
+def _wanted(groups: Groups, asked: Asked, counts: Array) -> Wanted:
     if isinstance(counts, int):
         return Wanted(
             *_of_one_length(asked.method, counts, asked.fractions.tobytes()), not asked.skip_nan
@@ -79,7 +80,7 @@ def _between(engine: Engine, neighbours: Array, shares: Array) -> Array:
 
 
 def _results(
-    engine: Engine, axis: int, asked: _Asked, dtype: str, formula: Node, frame: Frame
+    engine: Engine, axis: int, asked: Asked, dtype: str, formula: Node, frame: Frame
 ) -> Sequence[Array]:
     groups = _groups(engine, formula, frame, axis)
     wanted = _wanted(groups, asked, _counts(groups, asked.skip_nan))
@@ -95,7 +96,7 @@ def _results(
 
 
 def _neighbours(
-    engine: Engine, axis: int, asked: _Asked, with_places: bool, formula: Node, frame: Frame
+    engine: Engine, axis: int, asked: Asked, with_places: bool, formula: Node, frame: Frame
 ) -> Sequence[Array]:
     """The two values around each quantile, the groups' counts, and the values' places."""
     groups = _groups(engine, formula, frame, axis)
@@ -110,7 +111,7 @@ def _neighbours(
 
 
 def _weighted(
-    engine: Engine, axis: int, asked: _Asked, with_places: bool, both: Node, frame: Frame
+    engine: Engine, axis: int, asked: Asked, with_places: bool, both: Node, frame: Frame
 ) -> Sequence[Array]:
     groups = _groups(engine, both, frame, axis)
     formula, weights = groups.formula.args
@@ -139,15 +140,15 @@ def _quantiles(
     formula: Node,
     frame: Frame,
     axis: int,
-    asked: _Asked,
+    asked: Asked,
     q: Array | None,
     dtype: str,
 ) -> Array:
     """(*groups, questions). `q` is given if it is a tensor with a gradient of its own."""
     is_tracked, library = engine.is_tracked([formula]), engine.library
     if not is_tracked and q is None:
-        return engine.opaque(partial(_results, engine, axis, asked, dtype), formula, frame)[0]
-    search = partial(_neighbours, engine, axis, asked, is_tracked)
+        return engine.opaque(Procedure(_results, (axis, asked, dtype)), formula, frame)[0]
+    search = Procedure(_neighbours, (axis, asked, is_tracked))
     neighbours, counts, *places = engine.opaque(search, formula, frame)
     if is_tracked:
         neighbours = _again(engine, formula, frame, axis, neighbours, places[0])
@@ -160,13 +161,11 @@ def _quantiles(
 
 
 def _weighted_quantiles(
-    engine: Engine, formula: Node, weights: Node, frame: Frame, axis: int, asked: _Asked
+    engine: Engine, formula: Node, weights: Node, frame: Frame, axis: int, asked: Asked
 ) -> Array:
     is_tracked = engine.is_tracked([formula])
     both = Node("both", (formula, weights), None, formula.width, formula.dtype)  # Never a kernel's.
-    values, *places = engine.opaque(
-        partial(_weighted, engine, axis, asked, is_tracked), both, frame
-    )
+    values, *places = engine.opaque(Procedure(_weighted, (axis, asked, is_tracked)), both, frame)
     if not is_tracked:
         return values
     again = _again(engine, formula, frame, axis, values, places[0].clip(0, None))
@@ -200,7 +199,7 @@ def numpy_quantile(
             )
     fractions = given.reshape(-1)
     order = None if len(fractions) == 1 or (np.diff(fractions) >= 0).all() else fractions.argsort()
-    asked = _Asked(fractions if order is None else fractions[order], method, skip_nan)
+    asked = Asked(fractions if order is None else fractions[order], method, skip_nan)
     if weights is not None:
         result = _weighted_quantiles(engine, formula, weights, frame, axis, asked)
     else:
@@ -237,7 +236,7 @@ def quantile(
     )
 
 
-def _cuts(engine: Engine, axis: int, asked: _Asked, formula: Node, frame: Frame) -> Sequence[Array]:
+def _cuts(engine: Engine, axis: int, asked: Asked, formula: Node, frame: Frame) -> Sequence[Array]:
     """For each quantile, the values that cut as it does: from below, and from above.
 
     No value lies between two neighbours, so one of them will do for the unrounded threshold.
@@ -259,8 +258,8 @@ def _kept(
     engine.check_room(_shape(frame, axis, by), [by.dtype])
     if by.op == "cast" and by.args[0].dtype == "int64":
         by = by.args[0]  # No float holds every int64.
-    asked = _Asked(np.array([*ends.values()]), "linear")
-    cuts = engine.opaque(partial(_cuts, engine, axis, asked), by, frame)
+    asked = Asked(np.array([*ends.values()]), "linear")
+    cuts = engine.opaque(Procedure(_cuts, (axis, asked)), by, frame)
     at_most, at_least = (cut[..., 0, :, :] if axis == PAIR else cut for cut in cuts)
     masks = []
     for number, end in enumerate(ends):
@@ -274,8 +273,9 @@ def _kept(
         engine.library.module.isnan(at_most[..., 0]),
         totals.term_counts(frame, axis),
     )
-    has_values = counts > 0 if isinstance(counts, int) else engine.upload(counts > 0)
-    return reduce(Node.__and__, masks), is_undefined & has_values
+    if frame.ranges is not None:
+        is_undefined = is_undefined & engine.upload(np.array(counts > 0))
+    return reduce(Node.__and__, masks), is_undefined
 
 
 def trimmed(
@@ -305,3 +305,12 @@ def trimmed(
         is_empty = weights[0] == 0
         result = module.where(is_empty, nan, result / module.where(is_empty, 1, weights[0]))
     return result if is_undefined is None else module.where(is_undefined, nan, result)
+
+
+PROCEDURES: dict[str, Callable[..., Sequence[Array]]] = {
+    "quantiles": _results,
+    "neighbours of quantiles": _neighbours,
+    "weighted quantiles": _weighted,
+    "cuts": _cuts,
+}
+"""By the names that exported programs hold."""

@@ -41,7 +41,7 @@ class Differentiated(Layer):
         listing, operands = self.numbered([formula])
 
         def run(batch: tuple[int, ...], *plain: Any) -> Sequence[Tensor]:
-            return on_operands(procedure, listing, frame._replace(batch=batch), plain)
+            return on_operands(procedure, self, listing, frame._replace(batch=batch), plain)
 
         if self.library.is_tracked(operands):
             return _as_constant(run, frame.batch, operands)
@@ -57,7 +57,7 @@ class _OfDerivatives(Differentiated):
         return super().run(work)
 
 
-def _sum_by_segment(values: Tensor, segments: Tensor, count: int) -> Tensor:
+def sum_by_segment(values: Tensor, segments: Tensor, count: int) -> Tensor:
     *batch, _, width = values.shape
     entries = torch.Size(batch).numel()
     starts = torch.arange(entries, device=values.device).reshape(*batch, 1) * count
@@ -134,7 +134,7 @@ class _Pass(torch.autograd.Function):
         if cotangent is None:
             return (None,) * len(ctx.needs_input_grad)
         (engine, work, needed), wanted = _restored(ctx), tuple(ctx.needs_input_grad[1:])
-        results = rules.gradients(engine, work, needed, cotangent, wanted, _sum_by_segment)
+        results = rules.gradients(engine, work, needed, cotangent, wanted, sum_by_segment)
         return None, *(
             None if result is None else result.to(operand.dtype)
             for result, operand in zip(results, work.operands, strict=True)

@@ -1,0 +1,94 @@
+"""JAX's arrays and tracers. They have no memory to show: kernels get it from XLA, in a callback."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lazyred.arrays.base import HOST, Array, Library, Memory
+
+ON_THE_CPU_ONLY = "JAX arrays must be on the CPU: use torch or CuPy for a GPU, through DLPack"
+_UNSUPPORTED = ("at", "logcumsumexp", "nonzero", "solve", "to_sparse")
+
+
+def in_jax(dtype: Any) -> str:
+    """Unless JAX's 64-bit mode is on, its types have 32 bits at most."""
+    return str(jax.dtypes.canonicalize_dtype(dtype).name)
+
+
+class Jax(Library):
+    name = "jax"
+    module = jnp
+
+    def describe(self, array: Array) -> tuple[str, int]:
+        is_concrete = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
+        if is_concrete and any(device.platform != "cpu" for device in array.devices()):
+            raise ValueError(ON_THE_CPU_ONLY)
+        return array.dtype.name, HOST
+
+    def form(self, array: Array) -> tuple[Any, ...]:
+        return array.shape, array.dtype
+
+    def check_request(self, name: str) -> None:
+        if name in _UNSUPPORTED:
+            raise NotImplementedError(
+                f"{name} does not take JAX arrays: give it np.asarray of them"
+            )
+
+    def memory(self, array: Array) -> Memory:
+        return self.empty(array.shape, array.dtype.name, HOST)
+
+    def empty(self, shape: Sequence[int], dtype: str, device: int) -> Memory:
+        raise NotImplementedError(
+            "out= and compile do not take JAX arrays, which cannot be written"
+        )
+
+    def on_device(self, array: Array, device: int) -> Array:
+        return jnp.asarray(array)
+
+    def on_host(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array.astype(in_jax(dtype))
+
+    def promote(self, a: str, b: str) -> str:
+        return in_jax(jnp.promote_types(a, b))
+
+    def default_float(self) -> str:
+        return in_jax("float64")
+
+    def stream(self, device: int) -> int:
+        return 0
+
+    def take_along(self, array: Array, indices: Array, axis: int) -> Array:
+        return jnp.take_along_axis(array, indices, axis)
+
+    def arange(self, count: int, device: int) -> Array:
+        return jnp.arange(count)
+
+    def stable_order(self, lines: Array) -> Array:
+        return jnp.argsort(lines, -1, stable=True)
+
+    def sorted(self, line: Array) -> Array:
+        return jnp.sort(line)
+
+    def sparse(self) -> Callable[[Array, Array, Array, tuple[int, int]], Any]:
+        raise NotImplementedError("sparse results do not take JAX arrays")
+
+    def is_writable(self, array: Array) -> bool:
+        return False
+
+    def join_complex(self, real: Array, imag: Array) -> Array:
+        return jax.lax.complex(real, imag)
+
+    def is_tracked(self, operands: Sequence[Any]) -> bool:
+        return any(isinstance(operand, jax.core.Tracer) for operand in operands)
+
+    def detached(self, array: Array) -> Array:
+        return jax.lax.stop_gradient(array)
+
+
+LIBRARY = Jax()

@@ -1,0 +1,1 @@
+"""Passes as one registered operator of torch, for tracers that record a graph."""
