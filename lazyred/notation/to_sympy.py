@@ -76,6 +76,9 @@ MEANINGS: dict[str, Callable[..., Expression]] = {
     "sigmoid": lambda x: 1 / (1 + sympy.exp(-x)),
     "softplus": lambda x: log1p(sympy.exp(x)),
     "xlogx": lambda x: _choice(sympy.Eq(x, 0), 0, x * sympy.log(x)),
+    "change_of_xlogx": lambda t, x: _choice(
+        sympy.Eq(t, 0) & sympy.Eq(x, 0), 0, t * (sympy.log(x) + 1)
+    ),
     "sinxdivx": sympy.sinc,
     "where": _choice,
     "less": sympy.Lt,

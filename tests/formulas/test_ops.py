@@ -10,6 +10,7 @@ import torch
 from lazyred import LazyTensor, Vij
 from lazyred.notation.formula import Formula
 from lazyred.notation.vectors import Vectors
+from lazyred_codegen.formula.derivatives import jvp
 from lazyred_codegen.formula.graph import walk
 from lazyred_codegen.formula.ops import OPS
 from lazyred_codegen.formula.rewrites import lowered
@@ -83,6 +84,8 @@ class Fused:
 
 def test_every_primitive_has_a_record():
     nodes = [part._node for part in Fused(RECORDS).formulas(Fused(RECORDS).samples())]
+    changes = [jvp(node, lambda leaf: leaf if leaf.op == "array" else None) for node in nodes]
+    nodes += [change for change in changes if change is not None]
     reached = {node.op for node in walk([*nodes, *lowered(nodes, False)])}
     assert sorted(OPS.keys() - reached) == []
 

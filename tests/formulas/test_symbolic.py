@@ -57,6 +57,7 @@ DEFINITIONS = {
     "sigmoid": (1 / (1 + sympy.exp(-a)), ANY),
     "softplus": (sympy.log(1 + sympy.exp(a)), ANY),
     "xlogx": (a * sympy.log(a), POSITIVE),
+    "change_of_xlogx": (a * (sympy.log(b) + 1), [(0.3, 0.8), (-0.6, 1.7)]),
     "sinxdivx": (sympy.sin(a) / a, ANY),
     "where": (sympy.Piecewise((a, a < b), (b, True)), ANY),
 }

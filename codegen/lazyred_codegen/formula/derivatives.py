@@ -99,6 +99,8 @@ def vjp(
 
 def _push_forward(node: Node, tangents: list[Node | None]) -> Node:
     if is_elementwise(node):
+        if (forward := OPS[node.op].forward) is not None:
+            return forward(*tangents, node, *node.args)
         parts = [_scaled(node, n, t) for n, t in enumerate(tangents) if t is not None]
         return broadcast(reduce(Node.__add__, parts).to(node.dtype), node.width)
     filled = [

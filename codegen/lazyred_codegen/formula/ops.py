@@ -26,6 +26,8 @@ class Op:
     derivative: tuple[Rule | None, ...] = ()
     """For each argument, (g, result, *arguments) -> g times the partial derivative; None for 0."""
     expand: Rule | None = None
+    forward: Rule | None = None
+    """Takes the derivative's place in forward mode if that tests g, and so cannot be transposed."""
 
 
 def _op(*derivative: Rule | None, expand: Rule | None = None) -> Op:
@@ -42,6 +44,10 @@ def _sinc_slope(x: Node) -> Node:
     for n in range(9, 0, -1):
         series = series * (x * x) + (-1) ** n * 2 * n / math.factorial(2 * n + 1)
     return where(call("abs", x) < 1, series * x, (call("cos", x) - call("sinxdivx", x)) / x)
+
+
+def _times_slope_of_xlogx(g: Node, x: Node) -> Node:
+    return where(g.equals(0) & x.equals(0), 0, g * (call("log", x) + 1))
 
 
 def _less_one(x: Node) -> Node:
@@ -148,9 +154,15 @@ OPS: dict[str, Op] = {
         lambda g, y, x: g * (call("rsqrt", x - 1) * call("rsqrt", x + 1)), expand=expansions.acosh
     ),
     "atanh": _op(lambda g, y, x: g / ((1 - x) * (1 + x)), expand=expansions.atanh),
-    "xlogx": _op(
-        lambda g, y, x: where(g.equals(0) & x.equals(0), 0, g * (call("log", x) + 1)),
+    "xlogx": Op(
+        (lambda g, y, x: _times_slope_of_xlogx(g, x),),
         expand=lambda x: where(x.equals(0), 0, x * call("log", x)),
+        forward=lambda g, y, x: call("change_of_xlogx", g, x),
+    ),
+    "change_of_xlogx": _op(
+        lambda g, y, t, x: call("change_of_xlogx", g, x),
+        lambda g, y, t, x: where(t.equals(0) & x.equals(0), 0, g * t / x),
+        expand=_times_slope_of_xlogx,
     ),
     "sinxdivx": _op(
         lambda g, y, x: g * _sinc_slope(x),
