@@ -28,7 +28,7 @@ _OF_THIS_PROCESS = ("_prepared", "_was_called")
 
 def _engine(where: Placement, fast_math: bool, options: Options) -> Engine:
     if where.library.is_recorded():
-        from lazyred.torch_operator.operator import Recorded
+        from lazyred.torch_operator.engine import Recorded
         from lazyred.torch_operator.text import Settings
 
         runs_on = None if where.runs_on == where.home else where.runs_on

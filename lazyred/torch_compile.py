@@ -10,9 +10,11 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-_NEVER_FOLLOWED = tuple(
-    f"lazyred.{layer}"
-    for layer in ("distributed", "engines", "passes", "runtime", "solvers", "stack", "transforms")
+_LAYERS = ("distributed", "engines", "passes", "runtime", "stack", "transforms")
+_SOLVERS = ("conjugate_gradients", "formulas", "implicit", "symmetric", "system")
+_NEVER_FOLLOWED = (
+    *(f"lazyred.{layer}" for layer in _LAYERS),
+    *(f"lazyred.solvers.{module}" for module in _SOLVERS),
 )
 
 

@@ -1,24 +1,41 @@
 """Histograms of a formula's values, for each row or over all pairs."""
 
+from typing import Any
+
 from lazyred.algorithms import totals
 from lazyred.algorithms.bins import bin_of
-from lazyred.arrays import Array
+from lazyred.arrays import Array, as_numpy
 from lazyred.engines import Engine
 from lazyred.operands import Frame
 from lazyred.passes import kinds
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node
 
-_FEWEST_SLOTS = 64
+_MOST_BINS = 1 << 24
+
+
+def checked_edges(edges: Any) -> Array:
+    given = as_numpy(edges)
+    if given.dtype.kind not in "iuf":
+        raise TypeError(f"a histogram's edges must be real numbers, not {given.dtype}")
+    if given.ndim != 1 or not 2 <= len(given) <= _MOST_BINS + 1:
+        raise ValueError(
+            f"a histogram takes a list of 2 to {_MOST_BINS + 1:,} edges, such as "
+            f"np.linspace(low, high, bins + 1); not the shape {given.shape}"
+        )
+    if not (given[:-1] <= given[1:]).all():
+        raise ValueError("a histogram's edges must rise, and hold no NaN")
+    return given.astype(given.dtype.newbyteorder("="))
 
 
 def histogram(
     engine: Engine, formula: Node, frame: Frame, axis: int, edges: Array, binned: Node | None = None
 ) -> Array:
     """With `binned`, those are the values, and `formula` is their weight."""
+    edges = checked_edges(edges)  # Under torch.compile, for the first time.
     bins = len(edges) - 1
     formulas = [*bin_of(engine, formula if binned is None else binned, edges)]
     formulas = formulas if binned is None else [formula, *formulas]
-    slots = max(_FEWEST_SLOTS, 1 << (bins - 1).bit_length())
+    slots = kinds.slots_for(bins)
     kind = (kinds.counts if binned is None else kinds.weighted_histogram)(slots)
     if axis != PAIR:
         (result,) = engine.reduce(kind, formulas, frame, axis, pool=bins)

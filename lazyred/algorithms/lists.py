@@ -59,7 +59,7 @@ def _unravelled(keys: Array, frame: Frame, width: int) -> list[Array]:
     return [keys, *reversed(indices)]
 
 
-def _listed(
+def counts_and_indices(
     engine: Engine, batch: tuple[int, ...], values: Sequence[str], mask: Node, frame: Frame
 ) -> list[Array]:
     """The count of each line, and then the indices. `values` are dtypes that will be added."""
@@ -71,7 +71,9 @@ def _listed(
 
 
 def nonzero(engine: Engine, formula: Node, frame: Frame) -> tuple[Array, ...]:
-    return tuple(engine.opaque(Procedure(_listed, (frame.batch, ())), formula, frame)[1:])
+    return tuple(
+        engine.opaque(Procedure(counts_and_indices, (frame.batch, ())), formula, frame)[1:]
+    )
 
 
 def _entry_numbers(frame: Frame, indices: Sequence[Array]) -> Array:
@@ -139,7 +141,7 @@ def at(engine: Engine, formula: Node, frame: Frame, indices: Sequence[Array]) ->
 def to_sparse(engine: Engine, formula: Node, frame: Frame, where: Node) -> Any:
     library, home, _ = engine.placement
     library.sparse()  # If a package is missing, before the work.
-    listing = Procedure(_listed, (frame.batch, [formula.dtype]))
+    listing = Procedure(counts_and_indices, (frame.batch, [formula.dtype]))
     counts, *indices = engine.opaque(listing, where, frame)
     values = _values_at(engine, formula, frame, indices)[:, 0]
     starts = library.module.concatenate([library.arange(1, home), counts.cumsum(0)])

@@ -18,6 +18,7 @@ from lazyred_codegen.formula.graph import (
     ROW,
     Node,
     elementwise,
+    literal,
     transform,
     walk,
     where,
@@ -47,10 +48,20 @@ def term_counts(frame: Frame, axis: int) -> Array:
     return pattern.pairs if axis == PAIR else pattern.counts(frame.length(PAIR ^ axis))[:, None]
 
 
+def counted(engine: Engine, frame: Frame, axis: int) -> Array:
+    """`term_counts` by a pass, for an engine that does not see the ranges."""
+    return total(engine, literal(1, "int64"), frame._replace(batch=()), axis)
+
+
 def divisor(
     engine: Engine, like: Array, frame: Frame, axis: int, less: float = 0, otherwise: float = nan
 ) -> Array:
     """The number of terms, less some; `otherwise` where that leaves none."""
+    if frame.ranges is not None and not engine.sees_ranges:
+        left = counted(engine, frame, axis) - less
+        return engine.library.cast(left, engine.library.describe(like)[0]).where(
+            left > 0, otherwise
+        )
     counts = term_counts(frame, axis) - less
     if not isinstance(counts, np.ndarray):
         return counts if counts > 0 else otherwise

@@ -18,6 +18,7 @@ __all__ = [
     "broadcasts_to",
     "check_dense",
     "device_name",
+    "is_traced_by_torch",
     "library_named",
     "library_of",
     "plain_array",
@@ -52,6 +53,15 @@ def library_of(value: Any) -> Library | None:
     if kind not in _libraries:
         _libraries[kind] = _library_of_class(kind)
     return _libraries[kind]
+
+
+def is_traced_by_torch() -> bool:
+    """If so, values that can wait are checked when the graph runs."""
+    if sys.modules.get("torch") is None:
+        return False
+    from lazyred.arrays.for_torch import LIBRARY
+
+    return LIBRARY.is_compiling() or LIBRARY.is_recorded()
 
 
 def check_dense(value: Any) -> None:

@@ -34,7 +34,7 @@ def _fills_its_storage(array: Array, offset: int) -> bool:
 
 
 _is_jit_tracing: Callable[[], bool] = getattr(torch.jit, "is_tracing")  # noqa: B009 (untyped)
-_NOT_RECORDED = ("at", "logcumsumexp", "nonzero", "solve", "to_sparse")
+_NOT_RECORDED = ("at", "to_sparse")
 
 
 class Torch(Library):
@@ -181,7 +181,7 @@ class Torch(Library):
             return bool(torch.cuda.is_current_stream_capturing())
 
     def to_numpy(self, array: Array) -> Array:
-        self._check_not_recorded("a tensor whose values lazyred reads on the host, such as ranges")
+        self._check_not_recorded("a tensor whose values lazyred reads on the host, such as q")
         return array.numpy(force=True)
 
     def is_writable(self, array: Array) -> bool:

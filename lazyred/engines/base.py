@@ -30,6 +30,9 @@ class Procedure(NamedTuple):
 class Engine(ABC):
     """Runs passes for an algorithm. Its other methods only spell common passes, and call `run`."""
 
+    sees_ranges = True
+    """If not, they are a tracer's arrays, and an algorithm must not ask for their pattern."""
+
     def __init__(self, placement: Placement, fast_math: bool, is_rehearsal: bool = False) -> None:
         self.placement = placement
         self.library = placement.library
@@ -82,7 +85,7 @@ class Engine(ABC):
         pool: int = 0,
     ) -> list[Array]:
         """The outputs of a pass over the rows or the columns."""
-        if frame.ranges is not None:
+        if frame.ranges is not None and self.sees_ranges:
             frame.pattern(axis)  # Checks them.
         return self.run(Pass(kind, *self.numbered(formulas), frame, axis, K, pool))
 

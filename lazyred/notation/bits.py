@@ -69,7 +69,7 @@ class Bits(Formula):
     def __invert__(self) -> Self:
         """Of a mask, where it does not hold. Of integers, each bit of their dtype flipped."""
         if self._node.dtype == "bool":
-            return self._with(~self._node)
+            return self._with(self._node.inverted())
         (node,), frame, dtype = self._integers("~", self)
         return self._of(integers.inverted(node, dtype or "int64"), frame, dtype)
 

@@ -146,7 +146,7 @@ class Elementwise(Formula):
         if other is None:
             return NotImplemented
         equal = self._apply(Node.equals, self, other)
-        return equal._with(~equal._node)
+        return equal._with(equal._node.inverted())
 
     __hash__ = object.__hash__
 

@@ -6,27 +6,12 @@ from typing import Any, Self, Unpack, overload
 
 import numpy as np
 
-from lazyred.arrays import Array, as_numpy, check_dense, library_of
+from lazyred.algorithms.histograms import checked_edges
+from lazyred.arrays import Array, check_dense, is_traced_by_torch, library_of
 from lazyred.notation.entry import Entry, one_axis
 from lazyred.notation.formula import common_frame
 from lazyred.notation.keywords import Axis, Last, Later, Now, Term
 from lazyred.reduction import Reduction
-
-_MOST_BINS = 1 << 24
-
-
-def _checked_edges(edges: Any) -> Array:
-    given = as_numpy(edges)
-    if given.dtype.kind not in "iuf":
-        raise TypeError(f"a histogram's edges must be real numbers, not {given.dtype}")
-    if given.ndim != 1 or not 2 <= len(given) <= _MOST_BINS + 1:
-        raise ValueError(
-            f"a histogram takes a list of 2 to {_MOST_BINS + 1:,} edges, such as "
-            f"np.linspace(low, high, bins + 1); not the shape {given.shape}"
-        )
-    if not (given[:-1] <= given[1:]).all():
-        raise ValueError("a histogram's edges must rise, and hold no NaN")
-    return given.astype(given.dtype.newbyteorder("="))
 
 
 def _checked_indices(indices: Any) -> Array:
@@ -171,7 +156,7 @@ class Lists(Entry):
         >>> F.histogram([0, 2, 4], dim=(0, 1), weight=F).tolist()
         [1.0, 9.0]
         """
-        axis, edges = one_axis(axis, dim), _checked_edges(edges)
+        axis, edges = one_axis(axis, dim), edges if is_traced_by_torch() else checked_edges(edges)
         if weight is None:
             return self._reduce("histogram", axis, options, edges=edges)
         weights = self._lift(weight)

@@ -148,6 +148,11 @@ COLLECT = Kind(
 )
 
 # The room for a histogram's bins is part of its kernel, so each size has its own kinds.
+_FEWEST_SLOTS = 64
+
+
+def slots_for(bins: int) -> int:
+    return max(_FEWEST_SLOTS, 1 << (bins - 1).bit_length())
 
 
 class _Binned(Derivative):

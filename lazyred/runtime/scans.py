@@ -49,11 +49,13 @@ def computation_of(call: ScanCall, operands: Sequence[Array]) -> ScanComputation
     return _computations.get(scan, partial(prepare, scan))
 
 
+def output_dtypes(call: ScanCall) -> list[str]:
+    state = [PART_OF.get(call.dtype, call.dtype), call.dtype]
+    return [call.dtype, *(state if call.method is Method.LOG_AND_STATE else [])]
+
+
 def new_outputs(call: ScanCall, shape: Sequence[int]) -> list[Memory]:
-    library, home, _ = call.placement
-    dtypes = [call.dtype]
-    if call.method is Method.LOG_AND_STATE:
-        dtypes += [PART_OF.get(call.dtype, call.dtype), call.dtype]
+    (library, home, _), dtypes = call.placement, output_dtypes(call)
     return room.new_results(library, [tuple(shape)] * len(dtypes), dtypes, home)
 
 

@@ -1,7 +1,8 @@
 """The linear system that a formula stands for."""
 
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,10 +10,27 @@ from lazyred.algorithms import totals
 from lazyred.arrays import Array, plain_array
 from lazyred.engines import Engine
 from lazyred.operands import Frame, Operand
+from lazyred.passes import Pass, kinds
 from lazyred.solvers.convergence import Stopping
 from lazyred.solvers.symmetric import as_shift, solve
 from lazyred_codegen.formula.graph import ROW, Node, elementwise
 from lazyred_codegen.formula.listing import from_listing, to_listing
+
+
+class Equations(NamedTuple):
+    """What makes a linear system of a sum, one of whose operands is the unknown."""
+
+    slot: int
+    stopping: Stopping
+    coupled: bool
+
+
+class SolvesInOneStep(Engine):
+    """A tracer's engine: a graph cannot hold a loop that looks at values."""
+
+    @abstractmethod
+    def solve(self, work: Pass, equations: Equations, alpha: Any, diagonal: Array | None) -> Array:
+        """`work` holds the right-hand side in the unknown's slot."""
 
 
 def solve_formula(
@@ -39,11 +57,14 @@ def solve_formula(
     listing, sources = to_listing([terms])
     slot = sources.index(unknown.detail.source)
 
-    def product(vectors: Array, *values: Any) -> Array:
+    def terms_of(vectors: Array, *values: Any) -> Node:
         table = [Operand(v, source.roams) for v, source in zip(values, sources, strict=True)]
         is_first = unknown.detail.roles[0]
         table[slot] = Operand(vectors[..., None, :] if is_first else vectors[..., None, :, :])
-        return totals.total(engine, from_listing(listing, table)[0], frame, axis)
+        return from_listing(listing, table)[0]
+
+    def product(vectors: Array, *values: Any) -> Array:
+        return totals.total(engine, terms_of(vectors, *values), frame, axis)
 
     precondition = preconditioner if callable(preconditioner) else None
     if is_flat:
@@ -57,7 +78,12 @@ def solve_formula(
         indices = library.arange(frame.length(ROW), engine.placement.home)
         diagonal = engine.listed(elementwise("detach", matrix), frame, indices, indices)
     values = [None if n == slot else source.value for n, source in enumerate(sources)]
-    if not engine.is_rehearsal:
+    if isinstance(engine, SolvesInOneStep):
+        if precondition is not None:
+            raise NotImplementedError("a traced graph cannot hold a function as preconditioner")
+        work = Pass(kinds.SUM, *engine.numbered([terms_of(b, *values)]), frame, axis)
+        solution = engine.solve(work, Equations(slot, stopping, matrix is None), alpha, diagonal)
+    elif not engine.is_rehearsal:
         solution = solve(
             product,
             b,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lazyred.arrays import Array, as_numpy
+from lazyred.arrays import Array, as_numpy, is_traced_by_torch
 from lazyred.sparse.pattern import Pattern
 
 _NAMES = ("ranges_i", "slices_i", "redranges_j", "ranges_j", "slices_j", "redranges_i")
@@ -73,8 +73,14 @@ class _Direction:
     def __init__(self, names: Sequence[str], arrays: Sequence[Any]) -> None:
         self.given = tuple(arrays)
         self.names = names
-        self.arrays = [integers(n, a, "ranges" in n) for n, a in zip(names, arrays, strict=True)]
+        self.arrays: list[Array] = []
         self.pattern: Pattern | None = None
+
+    def read(self) -> list[Array]:
+        if not self.arrays:
+            named = zip(self.names, self.given, strict=True)
+            self.arrays = [integers(name, array, "ranges" in name) for name, array in named]
+        return self.arrays
 
 
 class Ranges:
@@ -83,6 +89,17 @@ class Ranges:
 
     @classmethod
     def of(cls, arrays: Any) -> Ranges:
+        ranges = cls.unread(arrays)
+        if not is_traced_by_torch():
+            ranges._read()
+        return ranges
+
+    def _read(self) -> list[Array]:
+        return self._of_rows.read() + self._of_columns.read()
+
+    @classmethod
+    def unread(cls, arrays: Any) -> Ranges:
+        """Their values are first looked at when a pattern is asked for."""
         if not isinstance(arrays, tuple | list) or len(arrays) != len(_NAMES):
             raise TypeError(f"ranges are six arrays, ({', '.join(_NAMES)}); not {arrays!r:.80}")
         return cls(_Direction(_NAMES[:3], arrays[:3]), _Direction(_NAMES[3:], arrays[3:]))
@@ -95,12 +112,15 @@ class Ranges:
         return Ranges(self._of_columns, self._of_rows)
 
     def agrees_with(self, other: Ranges) -> bool:
-        ours, theirs = (r._of_rows.arrays + r._of_columns.arrays for r in (self, other))
-        return all(a is b or np.array_equal(a, b) for a, b in zip(ours, theirs, strict=True))
+        if self is other:
+            return True
+        pairs = zip(self._read(), other._read(), strict=True)
+        return all(a is b or np.array_equal(a, b) for a, b in pairs)
 
     def pattern(self, rows: int, columns: int) -> Pattern:
         """For reducing over the columns."""
         direction, mirror = self._of_rows, self._of_columns.pattern
+        self._read()
         if direction.pattern is None:
             if mirror is None:
                 # A gradient reads the other direction later, when the user's arrays may be reused.

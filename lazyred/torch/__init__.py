@@ -2,6 +2,7 @@
 
 import torch as _torch  # noqa: F401  Libraries take an ImportError here to mean that it is missing.
 
+from lazyred import torch_operator as _operator  # noqa: F401  Exported programs call it.
 from lazyred.complex_tensor import ComplexLazyTensor
 from lazyred.keops.common import Var
 from lazyred.keops.genred import (
@@ -16,7 +17,6 @@ from lazyred.keops.tokens import FormulaError
 from lazyred.tensor import LazyTensor, Pm, Vi, Vj
 from lazyred.torch import cluster
 from lazyred.torch_compile import hide_from_tracer
-from lazyred.torch_operator import operator as _operator  # noqa: F401  Exported programs call it.
 
 __all__ = [
     "ComplexLazyTensor",

@@ -14,14 +14,18 @@ from lazyred.arrays.for_torch import LIBRARY as TORCH
 from lazyred.engines.pruning import Pruning
 from lazyred.operands import Frame, Operand
 from lazyred.requests import Request
-from lazyred.torch_operator.operator import Recorded
+from lazyred.solvers import Stopping
+from lazyred.sparse.ranges import Ranges
+from lazyred.torch_operator.engine import Recorded
 from lazyred.torch_operator.text import Settings
 from lazyred_codegen.dtypes import HALVES
 from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.formula.listing import Listing, from_listing, to_listing
 
-_BREAK_THE_GRAPH = ("at", "histogram", "logcumsumexp", "nonzero", "solve", "to_sparse")
+_BREAK_THE_GRAPH = ("at", "to_sparse")
+_READ_THEIR_RANGES = ("diagonal", "numpy_quantile")
 _OPTIONS = (
+    "ranges",
     "use_fast_math",
     "prune",
     "tolerance",
@@ -53,12 +57,16 @@ def _varying(value: Any) -> Any:
 
 
 def _replayed(
-    request: Any, listing: Any, sizes: Any, settings: Any, roams: Any, *values: Any
+    request: Any, listing: Any, sizes: Any, settings: Any, arrays: Any, ranges: Any, *leaves: Any
 ) -> Any:
-    (name, names, others, shape), (home, fast_math, *pruning) = request, settings
-    formulas = from_listing(Listing(*listing), list(map(Operand, values, roams)))
-    arguments = dict(others) | dict(zip(names, formulas, strict=True))
-    frame = Frame(tuple(sizes[:-2]), sizes[-2], sizes[-1], TORCH, home)
+    (name, names, others, shape, roams), (home, fast_math, *pruning) = request, settings
+    formulas = from_listing(Listing(*listing), list(map(Operand, leaves, roams)))
+    arguments: dict[str, Any] = dict(others) | dict(zip(names, formulas, strict=True))
+    arguments |= {key: array if key == "alpha" else Operand(array) for key, array in arrays.items()}
+    if "stopping" in arguments:
+        arguments["stopping"] = Stopping(*arguments["stopping"])
+    unread = Ranges.unread(ranges) if ranges else None
+    frame = Frame(tuple(sizes[:-2]), sizes[-2], sizes[-1], TORCH, home, unread)
     engine = Recorded(home, Settings(fast_math, Pruning(*pruning), None))
     return Request(name, arguments, shape).run(engine, frame)
 
@@ -66,26 +74,47 @@ def _replayed(
 torch.compiler.allow_in_graph(_replayed)
 
 
+def _sorted_out(request: Request) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """Its formulas, its arrays and its other arguments."""
+    formulas, arrays, others = {}, {}, {}
+    for name, value in request.arguments.items():
+        if isinstance(value, Node):
+            formulas[name] = value
+        elif isinstance(value, Operand):
+            arrays[name] = value.value
+        elif name == "alpha" and isinstance(value, float | torch.Tensor):
+            arrays[name] = _varying(value)
+        else:
+            is_stopping = isinstance(value, Stopping)
+            others[name] = (value.eps, value.rtol, value.maxiter) if is_stopping else value
+    return formulas, arrays, others
+
+
 def in_the_graph(request: Request, frame: Frame, options: Any, pruning: Pruning) -> Any:
     """Its result; or None if the graph must break, and the request run as ever."""
-    formulas = {name: v for name, v in request.arguments.items() if isinstance(v, Node)}
-    others = tuple([(name, v) for name, v in request.arguments.items() if name not in formulas])
+    formulas, arrays, others = _sorted_out(request)
+    plain, ranges = tuple(others.items()), options.get("ranges")
+    ranges = frame.ranges if ranges is None else Ranges.unread(ranges)
     given = [(name, v) for name, v in options.items() if v is not None and name not in _OPTIONS]
-    if request.name in _BREAK_THE_GRAPH or frame.ranges is not None or not _is_plain(others):
-        return None
-    if TORCH.is_transformed() or any(
-        option != ("backend", "auto") and option != ("device_id", -1) for option in given
+    if (
+        request.name in _BREAK_THE_GRAPH
+        or (request.name in _READ_THEIR_RANGES and ranges is not None)
+        or not _is_plain(plain)
+        or TORCH.is_transformed()
+        or any(option != ("backend", "auto") and option != ("device_id", -1) for option in given)
     ):
         return None
     (lines, roots), sources = to_listing(list(formulas.values()))
-    if any(op == "array" and detail[1] in HALVES for op, _, detail, *_ in lines):
+    stored = [detail[1] for op, _, detail, *_ in lines if op == "array"]
+    if any(dtype in HALVES for dtype in stored + [TORCH.describe(a)[0] for a in arrays.values()]):
         return None
-    home = HOST if frame.device is None else frame.device
+    home, roams = HOST if frame.device is None else frame.device, [s.roams for s in sources]
     return _replayed(
-        (request.name, tuple(formulas), _constant(others), request.shape),
+        (request.name, tuple(formulas), _constant(plain), request.shape, tuple(roams)),
         (_constant(lines), roots),
         frame.shape(1)[:-1],
         _constant((home, bool(options.get("use_fast_math", True)), *pruning)),
-        tuple([source.roams for source in sources]),
+        arrays,
+        () if ranges is None else tuple([torch.as_tensor(array) for array in ranges.given]),
         *[_varying(source.value) for source in sources],
     )

@@ -4,21 +4,33 @@ A name in it keeps its meaning in every later release, or is migrated when the t
 """
 
 import json
+from dataclasses import asdict
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lazyred.algorithms.best_pairs import best_pairs
+from lazyred.algorithms.lists import counts_and_indices
 from lazyred.algorithms.quantiles.reductions import PROCEDURES, Asked
+from lazyred.arrays.for_torch import LIBRARY as TORCH
 from lazyred.engines.base import Procedure
 from lazyred.engines.pruning import Pruning
 from lazyred.passes import Kind, kinds
+from lazyred.runtime.placement import Placement
+from lazyred.runtime.scans import ScanCall
+from lazyred.solvers import Stopping
+from lazyred.solvers.formulas import Equations
 from lazyred_codegen.formula.listing import FORMAT_VERSION, Listing, upgraded
+from lazyred_codegen.skeletons.scan import Method
 
 VERSION = 1
 
-_PROCEDURES: dict[str, Any] = {"best pairs": best_pairs, **PROCEDURES}
+_PROCEDURES: dict[str, Any] = {
+    "best pairs": best_pairs,
+    "nonzero": counts_and_indices,
+    **PROCEDURES,
+}
 _KINDS = {
     "values": kinds.VALUES,
     "listed": kinds.LISTED,
@@ -31,6 +43,12 @@ _KINDS = {
     "Kmin": kinds.KMIN,
     "Kmax": kinds.KMAX,
 }
+_BINNED = {
+    "counts": kinds.counts,
+    "counts of all rows": kinds.counts_of_all_rows,
+    "weighted histogram": kinds.weighted_histogram,
+}
+_SCANS = {"log": Method.LOG_AND_STATE, "weighted": Method.WEIGHTED, "adjoint": Method.ADJOINT}
 
 
 class Settings(NamedTuple):
@@ -40,6 +58,8 @@ class Settings(NamedTuple):
     pruning: Pruning
     runs_on: int | None
     """None is where the arrays are, which may be elsewhere when a program is loaded."""
+    first_axis: int = 0
+    """For a gradient under ranges, the axis that the original pass reduced."""
 
 
 class Described(NamedTuple):
@@ -47,9 +67,20 @@ class Described(NamedTuple):
     listing: Listing
     axis: int
     K: int
+    pool: int
     settings: Settings
     procedure: Procedure | None = None
     """If given, it runs on the formula, in place of a pass."""
+    equations: Equations | None = None
+
+    @property
+    def system(self) -> Equations:
+        assert self.equations is not None
+        return self.equations
+
+
+def _kinds(bins: int) -> dict[str, Kind]:
+    return _KINDS | {name: make(kinds.slots_for(bins)) for name, make in _BINNED.items()}
 
 
 def _name(table: dict[str, Any], thing: Any, what: str) -> str:
@@ -72,7 +103,7 @@ def _plain(setting: Any) -> Any:
 
 def _setting(plain: Any) -> Any:
     if not isinstance(plain, dict):
-        return plain
+        return _tuples(plain)
     return (
         _KINDS[plain["kind"]]
         if "kind" in plain
@@ -85,43 +116,67 @@ def _tuples(value: Any) -> Any:
 
 
 def written(described: Described) -> str:
-    kind, listing, axis, K, (fast_math, pruning, runs_on), procedure = described
+    kind, listing, axis, K, pool, settings, procedure, equations = described
+    fast_math, pruning, runs_on, first_axis = settings
     fields = {
         "version": VERSION,
         "listing_version": FORMAT_VERSION,
         "listing": listing,
-        "kind": _name(_KINDS, kind, kind.name),
+        "kind": _name(_kinds(pool), kind, kind.name),
         "axis": axis,
         "K": K,
+        "pool": pool,
+        "first_axis": first_axis,
         "fast_math": fast_math,
         "prune": pruning.mode,
         "tolerance": pruning.tolerance,
         "runs_on": runs_on,
     }
     if procedure is not None:
-        fields["procedure"] = _name(_PROCEDURES, procedure.function, "list of pairs")
+        fields["procedure"] = _name(_PROCEDURES, procedure.function, "procedure")
         fields["settings"] = [*map(_plain, procedure.settings)]
+    if equations is not None:
+        fields["equations"] = [equations.slot, asdict(equations.stopping), equations.coupled]
     # A symbolic width becomes the number that it is now.
     return json.dumps(fields, separators=(",", ":"), default=int)
 
 
-@lru_cache(512)
-def read(text: str) -> Described:
+def _fields(text: str) -> Any:
     fields = json.loads(text)
     if fields["version"] > VERSION:
         raise ValueError(
             f"this program was exported with a newer lazyred, in format {fields['version']}, and "
             f"this one reads up to format {VERSION}: upgrade lazyred"
         )
+    return fields
+
+
+@lru_cache(512)
+def read(text: str) -> Described:
+    fields = _fields(text)
     listing = upgraded(Listing(*_tuples(fields["listing"])), fields["listing_version"])
-    settings = Settings(
-        fields["fast_math"], Pruning(fields["prune"], fields["tolerance"]), fields["runs_on"]
-    )
-    procedure = None
+    pruning = Pruning(fields["prune"], fields["tolerance"])
+    settings = Settings(fields["fast_math"], pruning, fields["runs_on"], fields["first_axis"])
+    procedure = equations = None
     if "procedure" in fields:
-        procedure = Procedure(
-            _PROCEDURES[fields["procedure"]], tuple(map(_setting, fields["settings"]))
-        )
-    return Described(
-        _KINDS[fields["kind"]], listing, fields["axis"], fields["K"], settings, procedure
-    )
+        function = _PROCEDURES[fields["procedure"]]
+        procedure = Procedure(function, tuple(map(_setting, fields["settings"])))
+    if "equations" in fields:
+        slot, stopping, coupled = fields["equations"]
+        equations = Equations(slot, Stopping(**stopping), coupled)
+    axis, K, pool = fields["axis"], fields["K"], fields["pool"]
+    kind = _kinds(pool)[fields["kind"]]
+    return Described(kind, listing, axis, K, pool, settings, procedure, equations)
+
+
+def written_scan(call: ScanCall) -> str:
+    method, dtype, fast_math, (_, home, runs_on) = call
+    fields = {"version": VERSION, "scan": _name(_SCANS, method, "scan"), "dtype": dtype}
+    options = {"fast_math": fast_math, "runs_on": None if runs_on == home else runs_on}
+    return json.dumps(fields | options, separators=(",", ":"))
+
+
+def read_scan(text: str, home: int) -> ScanCall:
+    fields = _fields(text)
+    placement = Placement(TORCH, home, home if fields["runs_on"] is None else fields["runs_on"])
+    return ScanCall(_SCANS[fields["scan"]], fields["dtype"], fields["fast_math"], placement)

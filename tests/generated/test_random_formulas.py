@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import lazyred
 from lazyred import LazyTensor, Vij
@@ -150,7 +151,12 @@ def test_random_formula(torch_target, seed):
         options["scratch_bytes"] = sum(tensor.nbytes for tensor in generator.inputs) // 3
     if seed % 3 == 2:
         options |= random.choice([{"prune": True}, {"progress": True}])
-    result = lazy(*finished(body.lazy, x.lazy, y.lazy), **options)
+
+    def reduce():
+        return lazy(*finished(body.lazy, x.lazy, y.lazy), **options)
+
+    is_traced = seed % 4 == 2 and not torch_target.is_emulated
+    result = (make_fx(reduce)() if is_traced else reduce)()
     expected = dense(*finished(body.dense, x.dense, y.dense))
     results = derivatives(result, [generator.inputs[n] for n in chosen], order)
     references = derivatives(expected, [generator.references[n] for n in chosen], order)

@@ -9,7 +9,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import lazyred
 from lazyred import LazyTensor, Vi, Vij, Vj
 from lazyred.torch import Genred
-from tests.gradients.test_torch_export import RANGES, assert_alike, density, points
+from tests.gradients.test_torch_export import OTHERS, assert_alike, density, points
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +29,7 @@ WHOLE = {
     "cdist and a product": lambda x, y: torch.exp(-lazyred.cdist(x, y)) @ y,
     "arrays": lambda x, y: lazyred.quantile(x, [0.7, 0.2], 0) + lazyred.trimmed_mean(y, (0.1, 0.9)),
     "Genred": lambda x, y: PRODUCT(x, y),
+    **OTHERS,
 }
 
 
@@ -69,8 +70,8 @@ def test_operators_keep_their_order_beside_tensors():
 BROKEN = {
     "a square product": lambda x, y: Vij(x[:2]) @ y[0] - y[1] @ Vij(x[2:4]),
     "a dot product with a tensor": lambda x, y: (Vi(x) | y[0]).sum(1),
-    "ranges": lambda x, y: (Vij(x) * y[0, 0]).sum(1, ranges=RANGES) + 1,
-    "a scan": lambda x, y: lazyred.logcumsumexp(x * y[0], 0) + 1,
+    "at": lambda x, y: (Vij(x) * y[0, 0]).at([0, 3], [1, 1]) + 1,
+    "an array of edges": lambda x, y: Vij(x).histogram(y.detach().flatten().sort().values, 1),
     "complex": lambda x, y: (Vi(x) * Vj(y) * 1j).exp().sum(1).real,
     "forward mode": lambda x, y: torch.func.jvp(lambda x: density(x, y), (x,), (x.cos(),))[
         1

@@ -82,7 +82,7 @@ def test_the_operator_passes_opcheck():
     kinds = {}
     for words, arrays, *rest in calls:
         arrays = [array.detach().requires_grad_(array.requires_grad) for array in arrays]
-        kinds[json.loads(words)["kind"]] = (words, arrays, *map(list, rest[:-1]), rest[-1])
+        kinds[json.loads(words)["kind"]] = (words, arrays, *map(list, rest[:-2]), rest[-2], [])
     assert kinds.keys() == {"sum", "logsumexp", "Kmin", "listed", "values"}
     for arguments in kinds.values():
         torch.library.opcheck(torch.ops.lazyred.run.default, arguments)
@@ -109,27 +109,82 @@ def test_an_exported_program_has_any_size_and_runs_in_a_new_process(tmp_path):
 FORMAT_1 = (
     '{"version":1,"listing_version":2,"listing":[[["array",[],[0,"float32",[1,2]],1,"float32",3]],'
     '[0]],"kind":"values","axis":2,"K":1,"fast_math":true,"prune":"auto","tolerance":null,'
-    '"runs_on":null,"procedure":"quantiles",'
+    '"runs_on":null,"pool":0,"first_axis":0,"procedure":"quantiles",'
     '"settings":[2,{"q":[0.5],"method":"linear","skip_nan":false},"float32"]}'
 )
 
 
 def test_the_text_of_format_1_is_read_and_a_newer_one_refused():
-    from lazyred.torch_operator import operator  # noqa: F401
-
-    rest = [torch.tensor([[[3.0], [1.0], [7.0]]])], [], [], [1, 3], torch.device("cpu")
+    rest = [torch.tensor([[[3.0], [1.0], [7.0]]])], [], [], [1, 3], torch.device("cpu"), []
     assert torch.ops.lazyred.run(FORMAT_1, *rest)[0].item() == 3
     with pytest.raises(ValueError, match="upgrade lazyred"):
         text.read(FORMAT_1.replace('"version":1', f'"version":{text.VERSION + 1}'))
 
 
-RANGES = lazyred.ranges_from_batches([0] * 6, [0, 0])
+RANGES = tuple(
+    map(torch.as_tensor, lazyred.ranges_from_batches([0, 0, 0, 1, 2, 2], [0, 0, 0, 2, 2]))
+)
+
+
+def within_ranges(x, y):
+    distances = Vi(x).sqdist(Vj(y)) + Vij(x @ y.T)
+    distances.ranges = RANGES
+    rows = distances.mean(1) + distances.min(1) + distances.trimmed_sum(0.6, 1)
+    return (
+        rows[[0, 1, 2, 4, 5]]
+        + (-distances).logsumexp(0)
+        + Vi(x).sqdist(Vj(y)).sum(0, ranges=RANGES)
+    )
+
+
+def solved(x, y):
+    kernel = (-Vi(x).sqdist(Vj(x))).exp()
+    noise, b = y[0, 0] ** 2 + 1, x * y[1]
+    return kernel.solve(b, alpha=noise, eps=1e-7) + kernel.solve(
+        b, alpha=2.0, preconditioner="jacobi"
+    )
+
+
+def binned(x, y):
+    distances, edges = Vi(x).sqdist(Vj(y)), [0.0, 0.1, 0.3, 0.4, 2.0, 9.0]
+    weighted = distances.histogram(edges, 1, weight=distances)
+    return weighted, distances.histogram(edges, 0), distances.histogram(edges, (0, 1))
+
+
+OTHERS = {
+    "ranges": within_ranges,
+    "solve": solved,
+    "histograms": binned,
+    "a scan": lambda x, y: lazyred.logcumsumexp(x * y[0], 0),
+    "nonzero": lambda x, y: (Vi(x).sqdist(Vj(y)) < 0.5).nonzero(),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_other_work_is_exported(name):
+    program = torch.export.export(Model(OTHERS[name]), tuple(p.detach() * 0 for p in points()))
+    assert_alike(program.module(), OTHERS[name], points())
+
+
+@pytest.mark.parametrize("name", ["solve", "a scan"])
+def test_second_derivatives_of_a_graph(name):
+    at = [cloud.detach().double().requires_grad_() for cloud in points(3, 2)]
+    assert torch.autograd.gradgradcheck(make_fx(OTHERS[name])(*at), at, eps=1e-3, atol=1e-3)
+
+
+def test_a_graph_checks_both_directions_of_its_ranges():
+    def total(x, y, *ranges):
+        return Vi(x).sqdist(Vj(y)).sum(1, ranges=ranges)
+
+    graph = make_fx(total)(*points(), *[array.clone() for array in RANGES])
+    result = graph(*points(), *RANGES[:5], RANGES[5] // 2)
+    with pytest.raises(ValueError, match="hold other pairs"):
+        result.sum().backward()
+
+
 REFUSED = {
-    "nonzero": lambda x, y: (Vij(x) > 0).nonzero(),
-    "solve": lambda x, y: Vij(x[:2]).solve(y[:2]),
-    "scan": lambda x, y: lazyred.logcumsumexp(x, 0),
-    "histogram": lambda x, y: Vij(x).histogram([0.0, 1.0], 1),
-    "ranges": lambda x, y: Vij(x).sum(1, ranges=RANGES),
+    "at": lambda x, y: Vij(x).at([0], [0]),
+    "a preconditioner": lambda x, y: Vij(x[:2]).solve(y[:2], preconditioner=torch.clone),
     "a tensor as q": lambda x, y: lazyred.quantile(x, y[0, 0].sigmoid()),
     "out": lambda x, y: Vij(x).sum(1, out=x[:, :1] * 0),
 }

@@ -96,6 +96,10 @@ def test_geomloss_agrees_with_its_dense_backend_and_with_a_record_of_pykeops(tmp
     for name, recorded in ON_PYKEOPS.items():
         parts, kernels = found[name]
         assert kernels > 0 and fingerprint(parts) == pytest.approx(recorded, rel=1e-8), name
+    compiled, kernels = found["gaussian-compiled"]
+    assert kernels > 0 and fingerprint(compiled) == pytest.approx(
+        ON_PYKEOPS["gaussian-online"], rel=1e-8
+    )
     for loss in LOSSES:
         # Its dense distances are never below 1e-4.
         tolerance = 1e-3 if loss in ("energy", "sinkhorn_p1") else 1e-6

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 
-def samples_loss(loss, backend, device, **settings):
+def samples_loss(loss, backend, device, is_compiled=False, **settings):
     import geomloss
 
     generator = torch.Generator().manual_seed(0)
@@ -15,9 +15,8 @@ def samples_loss(loss, backend, device, **settings):
     inputs = [part.to(device) for part in (a / a.sum(), x, b / b.sum(), y**2 + 0.1)]
     inputs = [part.requires_grad_() for part in inputs]
     # With clusters coarser than the blur, `multiscale` goes on to block-sparse reductions.
-    value = geomloss.SamplesLoss(loss, blur=0.03, backend=backend, cluster_scale=0.1, **settings)(
-        *inputs
-    )
+    step = geomloss.SamplesLoss(loss, blur=0.03, backend=backend, cluster_scale=0.1, **settings)
+    value = (torch.compile(step, backend="aot_eager") if is_compiled else step)(*inputs)
     return [value, *torch.autograd.grad(value, inputs[:2])]
 
 
@@ -67,6 +66,7 @@ PROGRAMS = {
         for name, loss in LOSSES.items()
         for backend in ("tensorized", "online", "multiscale")
     },
+    "gaussian-compiled": partial(LOSSES["gaussian"], "online", is_compiled=True),
     **{f"{name}-keops": partial(gaussian_process, name, True) for name in KERNELS},
     **{f"{name}-dense": partial(gaussian_process, name, False) for name in KERNELS},
 }

@@ -56,7 +56,7 @@ def rsqrt(x: Node) -> Node:
 
 
 def step(x: Node) -> Node:
-    return (~(x < 0)).to(x.dtype)
+    return (x < 0).inverted().to(x.dtype)
 
 
 def sinc(x: Node) -> Node:
@@ -142,7 +142,7 @@ def squared_norm(x: Node) -> Node:
 
 def norm(x: Node, p: float = 2) -> Node:
     if p == 0:
-        return fold("sum", (~x.equals(0)).to(x.dtype))
+        return fold("sum", x.equals(0).inverted().to(x.dtype))
     size = call("abs", x)
     if p == 1 or p >= _P_OF_A_MAXIMUM or x.width == 1:
         return fold("sum" if p == 1 else "max", size)

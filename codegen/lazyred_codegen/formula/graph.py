@@ -60,14 +60,17 @@ class Node:
     def __neg__(self) -> Node:
         return elementwise("negate", self)
 
-    def __invert__(self) -> Node:
+    def inverted(self) -> Node:
+        """`~`, in the spelling that torch.compile can follow."""
         return elementwise("not", self)
+
+    __invert__ = inverted
 
     def __bool__(self) -> bool:
         raise TypeError("a formula has no truth value")
 
     def is_nan(self) -> Node:
-        return ~self.equals(self)
+        return self.equals(self).inverted()
 
     def to(self, dtype: str) -> Node:
         return self if dtype == self.dtype else Node("cast", (self,), None, self.width, dtype)

@@ -269,12 +269,11 @@ def _kept(
         masks.append(lesser <= greater if inclusive else lesser < greater)
     if not is_float(by.dtype):
         return reduce(Node.__and__, masks), None
-    is_undefined, counts = (
-        engine.library.module.isnan(at_most[..., 0]),
-        totals.term_counts(frame, axis),
-    )
-    if frame.ranges is not None:
-        is_undefined = is_undefined & engine.upload(np.array(counts > 0))
+    is_undefined = engine.library.module.isnan(at_most[..., 0])
+    if frame.ranges is not None and engine.sees_ranges:
+        is_undefined = is_undefined & engine.upload(np.array(totals.term_counts(frame, axis) > 0))
+    elif frame.ranges is not None:
+        is_undefined = is_undefined & (totals.counted(engine, frame, axis) > 0)
     return reduce(Node.__and__, masks), is_undefined
 
 

@@ -6,6 +6,7 @@ scan and its adjoint. Those are each other's derivatives, so every order works.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,9 +23,13 @@ def tracked_logcumsumexp(call: ScanCall, x: Tensor) -> Tensor:
     return _apply(call, Method.LOG_AND_STATE, call.placement.library.cast(x, call.dtype))[0]
 
 
+def rules_of(method: Method) -> Any:
+    """They run further scans through `ctx.scan`."""
+    return _Logarithm if method is Method.LOG_AND_STATE else _Linear
+
+
 def _apply(call: ScanCall, method: Method, *operands: Tensor) -> tuple[Tensor, ...]:
-    apply: Any = (_Logarithm if method is Method.LOG_AND_STATE else _Linear).apply
-    return tuple(apply(Opaque(call._replace(method=method)), *operands))
+    return tuple(rules_of(method).apply(Opaque(call._replace(method=method)), *operands))
 
 
 def _mapped(
@@ -65,7 +70,7 @@ class _Logarithm(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         (opaque, x), (_, shift, total) = inputs, output
-        ctx.call = opaque.call
+        ctx.scan = partial(_apply, opaque.call)
         ctx.mark_non_differentiable(shift)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(x, shift, total)
@@ -77,12 +82,12 @@ class _Logarithm(torch.autograd.Function):
         weight = _sum(of_total, None if of_result is None else of_result / total.conj())
         if weight is None:
             return None, None
-        return None, _apply(ctx.call, Method.ADJOINT, x, weight, shift)[0]
+        return None, ctx.scan(Method.ADJOINT, x, weight, shift)[0]
 
     @staticmethod
     def jvp(ctx: Any, _: None, tangent: Tensor) -> tuple[Tensor, None, Tensor]:
         with _with_outer_tangents(ctx) as (x, shift, total):
-            (of_total,) = _apply(ctx.call, Method.WEIGHTED, x, tangent.to(x.dtype), shift)
+            (of_total,) = ctx.scan(Method.WEIGHTED, x, tangent.to(x.dtype), shift)
             return of_total / total, None, of_total
 
 
@@ -102,7 +107,8 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         opaque, x, weight, shift = inputs
-        ctx.call, ctx.is_adjoint = opaque.call, opaque.call.method is Method.ADJOINT
+        ctx.scan = partial(_apply, opaque.call)
+        ctx.is_adjoint = opaque.call.method is Method.ADJOINT
         # A change of x scales the weights going forward, and the result going back.
         scaled = output[0] if ctx.is_adjoint else weight
         ctx.save_for_backward(x, scaled, shift)
@@ -112,7 +118,7 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, cotangent: Tensor) -> tuple[None, Tensor, Tensor, None]:
         x, scaled, shift = ctx.saved_tensors
         transposed = Method.WEIGHTED if ctx.is_adjoint else Method.ADJOINT
-        (of_weight,) = _apply(ctx.call, transposed, x, cotangent, shift)
+        (of_weight,) = ctx.scan(transposed, x, cotangent, shift)
         of_x = scaled * cotangent.conj() if ctx.is_adjoint else scaled.conj() * of_weight
         return None, of_x, of_weight, None
 
@@ -121,6 +127,6 @@ class _Linear(torch.autograd.Function):
         with _with_outer_tangents(ctx) as (x, scaled, shift):
             of_x, of_weight = of_x.to(x.dtype), of_weight.to(x.dtype)
             if not ctx.is_adjoint:
-                return _apply(ctx.call, Method.WEIGHTED, x, of_weight + scaled * of_x, shift)
-            (scanned,) = _apply(ctx.call, Method.ADJOINT, x, of_weight, shift)
+                return tuple(ctx.scan(Method.WEIGHTED, x, of_weight + scaled * of_x, shift))
+            (scanned,) = ctx.scan(Method.ADJOINT, x, of_weight, shift)
             return (scanned + scaled * of_x.conj(),)
