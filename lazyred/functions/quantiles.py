@@ -66,7 +66,7 @@ def quantile(
     weights: Array | None = None,
     **options: Any,
 ) -> Array:
-    """`torch.quantile` with no size limit, for NumPy, torch and CuPy.
+    """`torch.quantile` with no size limit, for NumPy, torch, CuPy and JAX.
 
     The result has the shape of `x` without the axes `dim`, or with `keepdim` a 1 for each. Several
     `q` lie along a new first axis. NaN propagates, and a quantile of no values is a ValueError.
