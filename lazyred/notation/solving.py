@@ -137,12 +137,17 @@ class Solving(Entry):
                 f'a preconditioner is a function or "jacobi", not {preconditioner!r:.80}'
             )
         array, variable, axis = self._right_hand_side(b)
-        length, width = array.shape[-2:] if array.ndim > 1 else (len(array), 1)
-        shapes = f"a formula of shape {self.shape} for b of shape {tuple(array.shape)}"
-        if not {self.ni, self.nj} <= {None, length}:
-            raise ValueError(f"cannot solve {shapes}: the formula must be {length} by {length}")
+        length, width = array.shape[-2:] if array.ndim > 1 else (array.shape[0], 1)
+
+        def misfit(reason: str) -> ValueError:
+            # Only when raised: torch.compile fixes every size that is put into words.
+            shapes = f"a formula of shape {self.shape} for b of shape {tuple(array.shape)}"
+            return ValueError(f"cannot solve {shapes}: {reason}")
+
+        if any(side is not None and side != length for side in (self.ni, self.nj)):
+            raise misfit(f"the formula must be {length} by {length}")
         if self.ndim != width and (self.ndim != 1 or var is not None):
-            raise ValueError(f"cannot solve {shapes}: their widths are {self.ndim} and {width}")
+            raise misfit(f"their widths are {self.ndim} and {width}")
         frame = common_frame([self, variable]).resized(ROW, length).resized(COLUMN, length)
         (node, _), _, dtype = self._reducible(variable, floating=True)
 
@@ -156,9 +161,9 @@ class Solving(Entry):
         else:
             matrix, (terms, unknown) = None, _with_unknown(node, _variable(var, "solve's var"))
             if not unknown.axes and length != 1:
-                raise ValueError(f"cannot solve {shapes}: var must be a Vi or a Vj, not a Pm")
+                raise misfit("var must be a Vi or a Vj, not a Pm")
             if unknown.width != width:
-                raise ValueError(f"cannot solve {shapes}: var has width {unknown.width}")
+                raise misfit(f"var has width {unknown.width}")
         arguments = {
             "terms": terms,
             "unknown": unknown,

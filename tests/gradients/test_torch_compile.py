@@ -29,7 +29,7 @@ WHOLE = {
     "cdist and a product": lambda x, y: torch.exp(-lazyred.cdist(x, y)) @ y,
     "arrays": lambda x, y: lazyred.quantile(x, [0.7, 0.2], 0) + lazyred.trimmed_mean(y, (0.1, 0.9)),
     "Genred": lambda x, y: PRODUCT(x, y),
-    **OTHERS,
+    **{name: function for name, function in OTHERS.items() if name != "solve"},
 }
 
 
@@ -49,6 +49,14 @@ def test_inductor_compiles_once_for_all_sizes_and_temperatures():
     for rows, columns, temperature in [(6, 5, 0.5), (9, 7, 0.7), (30, 11, 3.0)]:
         functions = [lambda *at, f=f, t=temperature: f(*at, t) for f in (compiled, energy)]
         assert_alike(*functions, points(rows, columns))
+    assert counter.frame_count == 1
+
+
+def test_a_solve_compiles_once_for_all_sizes():
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(OTHERS["solve"], fullgraph=True, dynamic=True, backend=counter)
+    for rows in (6, 9):
+        assert_alike(compiled, OTHERS["solve"], points(rows))
     assert counter.frame_count == 1
 
 
