@@ -90,3 +90,9 @@ BROKEN = {
 @pytest.mark.parametrize("name", BROKEN)
 def test_what_a_graph_cannot_hold_breaks_it(name):
     assert_alike(torch.compile(BROKEN[name], backend="aot_eager"), BROKEN[name], points())
+
+
+@pytest.mark.parametrize("function", [density, *OTHERS.values()], ids=["density", *OTHERS])
+def test_one_graph_on_a_gpu(gpu, function):
+    at = [cloud.detach().cuda().requires_grad_() for cloud in points()]
+    assert_alike(torch.compile(function, fullgraph=True, backend="aot_eager"), function, at)
