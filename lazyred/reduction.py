@@ -1,9 +1,9 @@
 """A reduction that is ready to run."""
 
-from functools import partial
 from typing import Any, Unpack
 
 from lazyred import old_pickles, progress_bars
+from lazyred.arrays import Library, is_compiled_by_torch, is_traced_by_torch
 from lazyred.engines import Engine
 from lazyred.engines.local import Local, Rehearsal
 from lazyred.engines.prepared import Prepared
@@ -17,13 +17,17 @@ from lazyred.runtime.dispatch import compiler_for
 from lazyred.runtime.placement import Placement
 from lazyred.sparse.ranges import Ranges
 from lazyred.stack import stacked, usual_stack
-from lazyred.transforms.half_precision import reads_halves, with_wide_operands
+from lazyred.transforms.half_precision import Widening, reads_halves, with_wide_operands
 from lazyred_codegen.dtypes import HALVES
 from lazyred_codegen.formula.graph import Node
 
 __all__ = ["Options", "Reduction"]
 
 _OF_THIS_PROCESS = ("_prepared", "_was_called")
+
+
+def _placement(frame: Frame, options: Options) -> Placement:
+    return placement(frame, options.get("backend", "auto"), options.get("device_id", -1))
 
 
 def _engine(where: Placement, fast_math: bool, options: Options) -> Engine:
@@ -33,6 +37,14 @@ def _engine(where: Placement, fast_math: bool, options: Options) -> Engine:
 
         runs_on = None if where.runs_on == where.home else where.runs_on
         return Recorded(where.home, Settings(fast_math, pruning(options), runs_on))
+    if where.library.name == "jax":
+        from lazyred.jax_primitive.engine import Staged
+
+        def below(library: Library, device: int) -> Engine:
+            frame = Frame(library=library, device=device)
+            return _engine(_placement(frame, options), fast_math, options)
+
+        return Staged(below, fast_math)
     bar, scratch_bytes = progress_bars.settings.get(), options.get("scratch_bytes")
     if "progress" in options:
         bar = (bar or {}) if options["progress"] else None
@@ -41,11 +53,15 @@ def _engine(where: Placement, fast_math: bool, options: Options) -> Engine:
     return stacked(Local(where, fast_math), scratch_bytes, bar, pruning(options))
 
 
-def _outside_the_graph(reduction: "Reduction", overrides: Options) -> Any:
-    import torch
+def _widened(request: Request, library: Library) -> Request:
+    if library.name not in ("torch", "jax") or not reads_halves(request.arguments.values()):
+        return request
+    widening = Widening(library)
+    if library.name == "torch" and not is_traced_by_torch():
+        from lazyred.transforms.torch.widening import EagerWidening
 
-    torch._dynamo.graph_break()  # lazyred's manual says what a graph cannot hold.
-    return reduction(**overrides)
+        widening = EagerWidening(library)
+    return request._replace(arguments=with_wide_operands(request.arguments, widening))
 
 
 class Reduction(KeOpsCall):
@@ -71,30 +87,23 @@ class Reduction(KeOpsCall):
 
     def __call__(self, **overrides: Unpack[Options]) -> Any:
         """Runs it, with these options in place of those that it was made with."""
-        if (library := self._frame.library) is not None and library.is_compiling():
-            from lazyred.torch_operator.dynamo import in_the_graph
-
-            options = self._options | checked(overrides)
-            result = (
-                None
-                if library.is_distributed
-                else in_the_graph(self._request, self._frame, options, pruning(options))
-            )
-            return _outside_the_graph(self, overrides) if result is None else result
+        if is_compiled_by_torch():
+            return self._compiled(overrides)
         prepared = (
             self._prepared if not overrides and progress_bars.settings.get() is None else None
         )
         if prepared is not None and not prepared.library.is_recorded():
             return self._request.run(prepared, self._frame)
         options = self._options | checked(overrides) if overrides else self._options
-        where = placement(self._frame, options.get("backend", "auto"), options.get("device_id", -1))
+        where = _placement(self._frame, options)
         fast_math, out = bool(options.get("use_fast_math", True)), options.get("out")
         if out is None:
             engine = _engine(where, fast_math, options)
             if self._was_called and not overrides and self._can_be_prepared():
                 self._prepared = Prepared(engine, self._request.arguments["formula"], self._frame)
-            self._was_called = True
-            return self._evaluate(engine, options)
+            result = self._evaluate(engine, options)
+            self._was_called = True  # Only now, since a prepared call does not check devices.
+            return result
         check_out(out, self._evaluate(Rehearsal(where, fast_math), options))
         out[...] = self._evaluate(_engine(where, fast_math, options), options)
         return out
@@ -121,23 +130,37 @@ class Reduction(KeOpsCall):
         has_halves = self._dtype in HALVES or reads_halves(arguments.values())
         return is_local and is_plain and type(arguments.get("formula")) is Node and not has_halves
 
+    def _compiled(self, overrides: Options) -> Any:
+        from lazyred.torch_operator.dynamo import in_the_graph, outside_the_graph
+
+        library, options = self._frame.library, self._options | checked(overrides)
+        if library is None or library.name != "torch":
+            return outside_the_graph(self, overrides)
+        request = _widened(self._request, library)
+        result = in_the_graph(request, self._frame, options, pruning(options))
+        return (
+            outside_the_graph(self, overrides)
+            if result is None
+            else self._narrowed(result, library)
+        )
+
     def _evaluate(self, engine: Engine, options: Options) -> Any:
-        request, frame = self._request, self._frame
-        engine.library.check_request(request.name)
-        if engine.library.name == "torch" and reads_halves(request.arguments.values()):
-            request = request._replace(arguments=with_wide_operands(request.arguments))
+        engine.library.check_request(self._request.name)
+        request, frame = _widened(self._request, engine.library), self._frame
         if (ranges := options.get("ranges")) is not None:
             frame = frame._replace(ranges=Ranges.of(ranges))
         if frame.library is not None and frame.library.is_distributed:
             from lazyred.distributed.spreading import spread
 
-            result = spread(request, frame, engine)
-        else:
-            result = request.run(engine, frame)
-        if self._dtype not in HALVES:
+            return self._narrowed(spread(request, frame, engine), engine.library)
+        return self._narrowed(request.run(engine, frame), engine.library)
+
+    def _narrowed(self, result: Any, library: Library) -> Any:
+        if self._dtype is None or self._dtype not in HALVES:
             return result
-        narrowed = partial(engine.library.narrowed, dtype=self._dtype or "")
-        return tuple(map(narrowed, result)) if isinstance(result, tuple) else narrowed(result)
+        if isinstance(result, tuple):
+            return tuple([library.narrowed(part, self._dtype) for part in result])
+        return library.narrowed(result, self._dtype)
 
     def _reshaped(self, shape: tuple[int, ...]) -> "Reduction":
         """With `shape` in place of the last two axes of the result."""

@@ -7,7 +7,6 @@ Everything below the first sees plain arrays, and so serves backward passes as i
 from functools import lru_cache
 from typing import Any
 
-from lazyred.arrays import NUMPY
 from lazyred.engines import Engine
 from lazyred.engines.local import Local
 from lazyred.engines.prepared import Shortcut
@@ -24,11 +23,6 @@ def stacked(
     pruning: Pruning = AUTOMATIC,
 ) -> Engine:
     """`bar` has tqdm's keywords, if a progress bar is wanted."""
-    if bottom.library.name == "jax" and not bottom.is_rehearsal:
-        from lazyred.transforms.jax.passes import Staged
-
-        host = Local(bottom.placement._replace(library=NUMPY), bottom.fast_math)
-        return Staged(stacked(host, scratch_bytes, bar, pruning))
     engine: Engine = Pruned(bottom, pruning)
     if bottom.is_rehearsal:
         return engine

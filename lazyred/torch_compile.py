@@ -10,12 +10,11 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-_LAYERS = ("distributed", "engines", "passes", "runtime", "stack", "transforms")
-_SOLVERS = ("conjugate_gradients", "formulas", "implicit", "symmetric", "system")
-_NEVER_FOLLOWED = (
-    *(f"lazyred.{layer}" for layer in _LAYERS),
-    *(f"lazyred.solvers.{module}" for module in _SOLVERS),
-)
+
+def follows_the_notation() -> bool:
+    """Tracers before torch 2.11 misread it. There every formula breaks the graph."""
+    major, minor, *_ = f"{sys.modules['torch'].__version__}".split(".")
+    return (int(major), int(minor)) >= (2, 11)
 
 
 def _functions(members: Iterable[Any], module: str) -> Iterator[FunctionType]:
@@ -49,7 +48,7 @@ def hide_from_tracer(package: str) -> None:
     for name, module in list(sys.modules.items()) if frames else ():
         if name == package or name.startswith(f"{package}."):
             for function in _functions(list(vars(module).values()), name):
-                if name.startswith(_NEVER_FOLLOWED):
+                if not follows_the_notation():
                     vars(function)["_torchdynamo_disable"] = True
                 if hasattr(frames, "_FrameExecStrategy"):
                     skip = frames._FrameAction.SKIP

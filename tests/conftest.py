@@ -44,6 +44,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Else JAX takes most of a GPU's memory.
     has_gpu()  # Before the stand-in could be mistaken for a driver.
     if config.option.all_strict:
         # Forward mode scripts some of torch's functions, which it cannot once they are replaced.
@@ -71,6 +72,7 @@ def pytest_generate_tests(metafunc):
         "cuda_target": cuda,
         "device_target": libraries,
         "torch_device_target": [name for name in libraries if name in targets.OF_TORCH],
+        "jax": ["cpu", *["jax-gpu"] * has_gpu(), *["strict-jax"] * is_strict_too],
     }
     for fixture, names in choices.items():
         if fixture in metafunc.fixturenames:
@@ -119,6 +121,23 @@ torch_target = pytest.fixture(_target, name="torch_target")
 cuda_target = pytest.fixture(_target, name="cuda_target")
 device_target = pytest.fixture(_target, name="device_target")
 torch_device_target = pytest.fixture(_target, name="torch_device_target")
+
+
+@pytest.fixture
+def jax(request, monkeypatch):
+    """The module, with its arrays on the CPU or on a GPU."""
+    module = pytest.importorskip("jax")
+    if request.param == "jax-gpu":
+        pytest.importorskip("cupy")
+        if module.default_backend() != "gpu":
+            pytest.skip("JAX was installed without CUDA")
+    elif request.param == "strict-jax":
+        from tests.support.strict import jax_cuda
+
+        jax_cuda.install(monkeypatch)
+    with module.default_device("gpu" if request.param == "jax-gpu" else "cpu"):
+        yield module
+    module.clear_caches()  # A program would keep the stand-in's callback.
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from lazyred.algorithms import totals
 from lazyred.arrays import Array, as_numpy, library_of
 from lazyred.engines import Engine
 from lazyred.engines.base import Procedure
-from lazyred.operands import Frame, number_leaf
+from lazyred.operands import Frame, array_leaf, number_leaf
 from lazyred.passes import kinds
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.graph import COLUMN, PAIR, ROW, Node, index
@@ -116,17 +116,28 @@ def _values_at(
     return engine.listed(formula, flat, numbers * rows + i, numbers * columns + j, mask)
 
 
+def _counted_from_the_start(engine: Engine, axis: int, listed: Node, frame: Frame) -> list[Array]:
+    """A procedure, which checks one index for each row against the number of columns."""
+    indices, length = listed.detail.source.value[..., 0, 0], frame.length(COLUMN)
+    lowest, highest = (0, -1) if 0 in indices.shape else (int(indices.min()), int(indices.max()))
+    if lowest < -length or highest >= length:
+        wrong = lowest if lowest < -length else highest
+        raise IndexError(f"index {wrong} is out of bounds for axis {axis}, of length {length}")
+    indices = engine.upload(indices % length if lowest < 0 else indices)
+    return [engine.library.module.broadcast_to(indices, (*frame.batch, frame.length(ROW)))]
+
+
 def _within(engine: Engine, indices: Array, axis: int, length: int) -> Array:
     """As int64 beside the formula's arrays, counted from the start."""
     library, home, _ = engine.placement
     if library_of(indices) is not library:
         indices = as_numpy(indices).astype("int64")
-    indices = library.cast(library.on_device(indices, home), "int64")
-    lowest, highest = (int(indices.min()), int(indices.max())) if len(indices) else (0, -1)
-    if lowest < -length or highest >= length:
-        wrong = lowest if lowest < -length else highest
-        raise IndexError(f"index {wrong} is out of bounds for axis {axis}, of length {length}")
-    return indices % length if lowest < 0 else indices
+        listed = array_leaf(indices[:, None, None], "int64", (ROW, 0), roams=True)
+    else:
+        indices = library.cast(library.on_device(indices, home), "int64")
+        listed = engine.leaf(indices[:, None, None], (ROW, 0))
+    check = Procedure(_counted_from_the_start, (axis,))
+    return engine.opaque(check, listed, Frame((), len(indices), length))[0]
 
 
 def at(engine: Engine, formula: Node, frame: Frame, indices: Sequence[Array]) -> Array:

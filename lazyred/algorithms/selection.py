@@ -1,9 +1,12 @@
 """Minima, maxima and rankings, with gradients through the selected pairs alone."""
 
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_
 from typing import Any
 
 from lazyred.algorithms.best_pairs import best_pairs
-from lazyred.algorithms.totals import as_formula, total
+from lazyred.algorithms.totals import as_formula, term_count, total
 from lazyred.arrays import Array
 from lazyred.engines import Engine
 from lazyred.engines.base import Procedure
@@ -24,7 +27,7 @@ def selected(
     K: int | None = None,
 ) -> Any:
     """Values (0), indices (1) or both, as users get them. An extremum has no `K`."""
-    results = _select(engine, formula, frame, axis, kind, K or 1, with_values=0 in wanted)
+    results = _select(engine, formula, frame, axis, kind, K or 1, wanted)
     if K is None:
         parts = [results[n][..., 0, :] for n in wanted]
     else:
@@ -33,53 +36,85 @@ def selected(
 
 
 def _select(
-    engine: Engine, formula: Node, frame: Frame, axis: int, kind: Kind, K: int, with_values: bool
-) -> tuple[Array, Array]:
-    """Values and indices, of shape (*batch, kept, K, width).
+    engine: Engine,
+    formula: Node,
+    frame: Frame,
+    axis: int,
+    kind: Kind,
+    K: int,
+    wanted: tuple[int, ...],
+) -> Sequence[Array]:
+    """Values, and indices if they are wanted, of shape (*batch, kept, K, width).
 
     Over both axes there is no kept one, and the index of a pair is i * N + j.
     """
-    if axis == PAIR:
-        return _over_all_pairs(engine, formula, frame, kind, K, with_values)
-    values, indices = engine.reduce(kind, [formula], frame, axis, K=K)
-    if with_values and is_float(formula.dtype) and engine.is_tracked([formula]):
-        values = values_at(engine, formula, frame, axis, indices, values)
-    return values, indices
+    if axis != PAIR:
+        values, *places = engine.reduce(kind, [formula], frame, axis, K=K)
+    elif 1 in wanted:
+        values, *places = engine.opaque(Procedure(best_pairs, (kind, K)), formula, frame)
+    else:
+        values, *places = located(engine, Procedure(best_pairs, (kind, K)), formula, frame, axis)
+    if 0 in wanted and is_float(formula.dtype) and engine.is_tracked([formula]):
+        values = values_at(engine, formula, frame, axis, places, values)
+    return [part[..., 0, :, :] if axis == PAIR else part for part in (values, *places)]
+
+
+def _in_two(engine: Engine, search: Procedure, formula: Node, frame: Frame) -> Sequence[Array]:
+    *results, flat = search(engine, formula, frame)
+    return *results, flat // frame.length(COLUMN), flat % frame.length(COLUMN)
+
+
+def located(
+    engine: Engine, search: Procedure, formula: Node, frame: Frame, axis: int
+) -> Sequence[Array]:
+    """The results of a search, which end with indices.
+
+    Those of all pairs may be too large for JAX's integers, and then come as rows and columns.
+    """
+    limit = engine.library.largest_index()
+    if axis == PAIR and limit is not None and term_count(frame, PAIR) > limit:
+        search = Procedure(_in_two, (search,))
+    return engine.opaque(search, formula, frame)
 
 
 def values_at(
-    engine: Engine, formula: Node, frame: Frame, axis: int, indices: Array, values: Array
+    engine: Engine, formula: Node, frame: Frame, axis: int, places: Sequence[Array], values: Array
 ) -> Array:
     """The same bits again, from an evaluation that can be differentiated.
 
-    `indices` have the shape (*batch, kept, K, width). Over both axes `kept` is 1. Under ranges
-    an index may be -1, and its value then stays.
+    `places` are indices, or rows and columns, of shape (*batch, kept, K, width). Over both axes
+    `kept` is 1. Under ranges the first may be -1, and its value then stays.
     """
-    again = _evaluated(engine, formula, frame, axis, indices)
-    return (
-        again if frame.ranges is None else engine.library.module.where(indices < 0, values, again)
-    )
+    again = _evaluated(engine, formula, frame, axis, places)
+    if frame.ranges is None:
+        return again
+    return engine.library.module.where(places[0] < 0, values, again)
 
 
-def _evaluated(engine: Engine, formula: Node, frame: Frame, axis: int, indices: Array) -> Array:
-    *batch, kept, K, width = indices.shape
+def _evaluated(
+    engine: Engine, formula: Node, frame: Frame, axis: int, places: Sequence[Array]
+) -> Array:
+    *batch, kept, K, width = shape = places[0].shape
     if width > NARROW:
         # Each component selects its own pair, so listing whole vectors would square the width.
-        places = [indices[..., 0, k, :] if axis == PAIR else indices[..., k, :] for k in range(K)]
-        masks = [
-            flat_index(frame, axis).equals(as_formula(engine, place, axis)) for place in places
-        ]
-        picked = [total(engine, where(mask, formula, 0), frame, axis) for mask in masks]
-        return engine.library.module.stack(picked, -2).reshape(indices.shape)
-    chosen = indices.reshape(*batch, kept * K * width)
+        own = [flat_index(frame, axis)] if len(places) == 1 else [index(ROW), index(COLUMN)]
+        picked = []
+        for k in range(K):
+            parts = (p[..., 0, k, :] if axis == PAIR else p[..., k, :] for p in places)
+            masks = map(Node.equals, own, (as_formula(engine, part, axis) for part in parts))
+            picked.append(total(engine, where(reduce(and_, masks), formula, 0), frame, axis))
+        return engine.library.module.stack(picked, -2).reshape(shape)
+    chosen, *columns = (part.reshape(*batch, kept * K * width) for part in places)
     mask = None
     if frame.ranges is not None:
         mask, chosen = chosen >= 0, chosen.clip(0, None)
-    if axis == PAIR:
+    if columns:
+        i, j = chosen, columns[0]
+    elif axis == PAIR:
         i, j = chosen // frame.length(COLUMN), chosen % frame.length(COLUMN)
     else:
-        own = engine.library.arange(chosen.shape[-1], engine.placement.home) // (K * width)
-        i, j = (chosen, own) if axis == ROW else (own, chosen)
+        lines = engine.library.arange(chosen.shape[-1], engine.placement.home) // (K * width)
+        i, j = (chosen, lines) if axis == ROW else (lines, chosen)
     values = engine.listed(formula, frame, i, j, mask)
     return values.reshape(*batch, kept, K, width * width)[..., :: width + 1]
 
@@ -88,12 +123,3 @@ def flat_index(frame: Frame, axis: int) -> Node:
     if axis == PAIR:
         return index(ROW) * number_leaf(frame.length(COLUMN)) + index(COLUMN)
     return index(axis)
-
-
-def _over_all_pairs(
-    engine: Engine, formula: Node, frame: Frame, kind: Kind, K: int, with_values: bool
-) -> tuple[Array, Array]:
-    values, indices = engine.opaque(Procedure(best_pairs, (kind, K)), formula, frame)
-    if with_values and is_float(formula.dtype) and engine.is_tracked([formula]):
-        values = values_at(engine, formula, frame, PAIR, indices, values)
-    return values[..., 0, :, :], indices[..., 0, :, :]

@@ -7,6 +7,7 @@ import numpy as np
 
 from lazyred.arrays.base import DTENSORS, HOST, Array, Library, Memory, device_name, library_named
 from lazyred.arrays.for_numpy import LIBRARY as NUMPY
+from lazyred.torch_compile import follows_the_notation
 
 __all__ = [
     "HOST",
@@ -18,13 +19,13 @@ __all__ = [
     "broadcasts_to",
     "check_dense",
     "device_name",
+    "is_compiled_by_torch",
     "is_traced_by_torch",
     "library_named",
     "library_of",
     "plain_array",
 ]
 
-_ARRAY_CLASSES = {"numpy": "ndarray", "cupy": "ndarray"}
 # Not functools.cache, about which torch.compile warns.
 _libraries: dict[type, Library | None] = {}
 
@@ -33,21 +34,29 @@ def _library_of_class(kind: type) -> Library | None:
     if issubclass(kind, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())):
         return library_named(DTENSORS)
     if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
+        if not follows_the_notation():
+            return library_named("torch")  # Its import marks frames, which none may be compiling.
         from lazyred.arrays.for_torch import LIBRARY  # A statement, which torch.compile can follow.
 
         return LIBRARY
-    for name, class_name in _ARRAY_CLASSES.items():
-        if issubclass(kind, getattr(sys.modules.get(name), class_name, ())):
+    for name in ("numpy", "cupy"):
+        if issubclass(kind, getattr(sys.modules.get(name), "ndarray", ())):
             return library_named(name)
     if (jax := sys.modules.get("jax")) and issubclass(kind, jax.Array | jax.core.Tracer):
         return library_named("jax")
     return None
 
 
+def is_compiled_by_torch() -> bool:
+    """Whether torch.compile is reading this Python, and not running it."""
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.compiler.is_dynamo_compiling())
+
+
 def library_of(value: Any) -> Library | None:
     """None for what is not an array."""
-    kind, torch = type(value), sys.modules.get("torch")
-    if torch is not None and torch.compiler.is_dynamo_compiling():
+    kind = type(value)
+    if is_compiled_by_torch():
         # Its guards would fail whenever another class is remembered.
         return _library_of_class(kind)
     if kind not in _libraries:

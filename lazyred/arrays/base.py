@@ -98,6 +98,10 @@ class Library(ABC):
         is_array = isinstance(result, self.module.ndarray)
         return self.cast(result, dtype) if is_array and result.dtype == "float32" else result
 
+    def largest_index(self) -> int | None:
+        """None if its integers always have 64 bits."""
+        return None
+
     def is_capturing(self, device: int) -> bool:
         """Whether the current stream is being recorded as a CUDA graph."""
         return False
@@ -128,10 +132,6 @@ class Library(ABC):
     def form(self, array: Array) -> tuple[Any, ...]:
         """What a formula is built for, and the array's owner can still change in place."""
         return array.shape, array.dtype, array.device
-
-    def is_compiling(self) -> bool:
-        """Whether a compiler is reading this Python, and not running it."""
-        return False
 
     def is_recorded(self) -> bool:
         """Whether a tracer is recording this library's operations, and would not see a kernel."""

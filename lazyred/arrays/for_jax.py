@@ -9,9 +9,6 @@ import numpy as np
 
 from lazyred.arrays.base import HOST, Array, Library, Memory
 
-ON_THE_CPU_ONLY = "JAX arrays must be on the CPU: use torch or CuPy for a GPU, through DLPack"
-_UNSUPPORTED = ("at", "logcumsumexp", "nonzero", "solve", "to_sparse")
-
 
 def in_jax(dtype: Any) -> str:
     """Unless JAX's 64-bit mode is on, its types have 32 bits at most."""
@@ -23,19 +20,14 @@ class Jax(Library):
     module = jnp
 
     def describe(self, array: Array) -> tuple[str, int]:
-        is_concrete = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
-        if is_concrete and any(device.platform != "cpu" for device in array.devices()):
-            raise ValueError(ON_THE_CPU_ONLY)
+        """JAX keeps track of devices itself, and a tracer has none."""
         return array.dtype.name, HOST
 
     def form(self, array: Array) -> tuple[Any, ...]:
         return array.shape, array.dtype
 
-    def check_request(self, name: str) -> None:
-        if name in _UNSUPPORTED:
-            raise NotImplementedError(
-                f"{name} does not take JAX arrays: give it np.asarray of them"
-            )
+    def largest_index(self) -> int:
+        return int(np.iinfo(in_jax("int64")).max)
 
     def memory(self, array: Array) -> Memory:
         return self.empty(array.shape, array.dtype.name, HOST)
@@ -49,6 +41,11 @@ class Jax(Library):
         return jnp.asarray(array)
 
     def on_host(self, array: Array) -> Array:
+        if isinstance(array, jax.core.Tracer):
+            raise NotImplementedError(
+                "lazyred reads q, edges, ranges and batch numbers on the host, so JAX cannot "
+                "trace them: give it lists, or NumPy arrays"
+            )
         return np.asarray(array)
 
     def cast(self, array: Array, dtype: str) -> Array:
@@ -76,7 +73,7 @@ class Jax(Library):
         return jnp.sort(line)
 
     def sparse(self) -> Callable[[Array, Array, Array, tuple[int, int]], Any]:
-        raise NotImplementedError("sparse results do not take JAX arrays")
+        raise NotImplementedError("to_sparse does not take JAX arrays: use nonzero and at")
 
     def is_writable(self, array: Array) -> bool:
         return False

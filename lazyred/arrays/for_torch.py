@@ -18,7 +18,7 @@ _NAMES = {t: str(t).removeprefix("torch.") for t in vars(torch).values() if type
 
 
 @cache
-def _device(device: int) -> torch.device:
+def torch_device(device: int) -> torch.device:
     return torch.device("cpu") if device == HOST else torch.device("cuda", device)
 
 
@@ -34,7 +34,7 @@ def _fills_its_storage(array: Array, offset: int) -> bool:
 
 
 _is_jit_tracing: Callable[[], bool] = getattr(torch.jit, "is_tracing")  # noqa: B009 (untyped)
-_NOT_RECORDED = ("at", "to_sparse")
+NOT_RECORDED = ("at", "to_sparse")
 
 
 class Torch(Library):
@@ -55,7 +55,12 @@ class Torch(Library):
         if self.is_compiling():
             return False
         proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
-        return proxies is not None and proxies.get_proxy_mode() is not None
+        if proxies is None or hasattr(proxies, "get_proxy_mode"):
+            return proxies is not None and proxies.get_proxy_mode() is not None
+        key = torch._C._TorchDispatchModeKey.PROXY  # torch 2.4 has no public way.
+        return bool(
+            torch._ops._get_dispatch_mode_pre_dispatch(key) or torch._C._get_dispatch_mode(key)
+        )
 
     def is_compiling(self) -> bool:
         return bool(torch.compiler.is_dynamo_compiling())
@@ -69,7 +74,7 @@ class Torch(Library):
             raise NotImplementedError(f"a traced graph cannot hold {what}")
 
     def check_request(self, name: str) -> None:
-        if name in _NOT_RECORDED:
+        if name in NOT_RECORDED:
             self._check_not_recorded(f"lazyred's {name}")
 
     def check_storage(self, array: Array) -> None:
@@ -88,7 +93,7 @@ class Torch(Library):
             )
 
     def check_device(self, operands: Sequence[Any], device: int) -> None:
-        expected = _device(device)
+        expected = torch_device(device)
         for operand in operands:
             if isinstance(operand, torch.Tensor) and operand.device != expected:
                 raise misplaced(self.describe(operand)[1], device)
@@ -114,7 +119,7 @@ class Torch(Library):
         if _is_jit_tracing():
             raise RuntimeError("torch.jit.trace would miss lazyred's kernels: use torch.export")
         self._check_not_recorded("out=, or a lazyred kernel outside a reduction")
-        array = torch.empty(shape, dtype=getattr(torch, dtype), device=_device(device))
+        array = torch.empty(shape, dtype=getattr(torch, dtype), device=torch_device(device))
         address = array.data_ptr()
         if not address and array.numel():
             raise TypeError(f"torch is making {type(array).__name__}s, with no memory for a result")
@@ -123,9 +128,9 @@ class Torch(Library):
     def on_device(self, array: Array, device: int) -> Array:
         if device != HOST and _is_one_number_on_the_cpu(array):
             # The number travels as a kernel's argument, so the host does not wait for a copy.
-            room = torch.empty(array.shape, dtype=array.dtype, device=_device(device))
+            room = torch.empty(array.shape, dtype=array.dtype, device=torch_device(device))
             return room.fill_(array.reshape(()))
-        return torch.as_tensor(array, device=_device(device))
+        return torch.as_tensor(array, device=torch_device(device))
 
     def on_host(self, array: Array) -> Array:
         self.check_storage(array)
@@ -157,7 +162,7 @@ class Torch(Library):
         return torch.take_along_dim(array, indices, axis)
 
     def arange(self, count: int, device: int) -> Array:
-        return torch.arange(count, device=_device(device))
+        return torch.arange(count, device=torch_device(device))
 
     def stable_order(self, lines: Array) -> Array:
         return lines.argsort(dim=-1, stable=True)

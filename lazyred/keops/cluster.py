@@ -92,8 +92,7 @@ def sort_clusters(x: Any, lab: Array) -> tuple[Any, Array]:
     """An array, or a tuple or list of them, in the order of its labels; and the sorted labels."""
     labels, library = plain_array("lab", lab)
     labels = labels.reshape(-1)
-    stable = {"stable": True} if library.name == "torch" else {"kind": "stable"}
-    order = library.module.argsort(labels, **stable)
+    order = library.stable_order(labels)
     arrays = x if isinstance(x, tuple | list) else [x]
     for array in arrays:
         if not isinstance(array, np.ndarray):  # A masked array's rows move with their masks.

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from lazyred.algorithms.quantiles.definitions import dtype_in_numpy
 from lazyred.algorithms.totals import term_count
 from lazyred.arrays import NUMPY, check_dense
 from lazyred.notation.complex.operands import aligned
@@ -78,7 +79,10 @@ class Entry(Vectors):
                 raise ValueError(
                     f"{reason}: axis {axis} of a formula of shape {shape} has length {length}"
                 )
-        return submitted(Request(name, arguments), frame, arguments.get("dtype", dtype), options)
+        if name == "numpy_quantile":  # Only here, where any placeholders have their arrays.
+            stored = dtype or arguments["formula"].dtype
+            dtype = arguments["dtype"] = dtype_in_numpy(stored, arguments["q"], arguments["method"])
+        return submitted(Request(name, arguments), frame, dtype, options)
 
     def _convert(self, algorithm: Algorithm, arguments: dict[str, Any]) -> tuple[Frame, str | None]:
         """Puts the graphs of all formulas into `arguments`. Returns their frame and dtype."""

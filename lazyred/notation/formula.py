@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from lazyred.arrays import NUMPY, check_dense, library_of
+from lazyred.notation.settable import settable
 from lazyred.notation.variables import ComplexOperandError, points
 from lazyred.operands import NO_FRAME, Frame, Operand, array_leaf, number_leaf
 from lazyred.operands.scalars import as_float, unboxed
@@ -204,7 +205,7 @@ class Formula:
         """N, the length of the j axis; None if no operand has one."""
         return self._frame.nj
 
-    @property
+    @settable
     def ranges(self) -> tuple[Any, ...] | None:
         """Six arrays that confine reductions to blocks of pairs. Derived formulas keep them."""
         return None if self._frame.ranges is None else self._frame.ranges.given

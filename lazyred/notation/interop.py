@@ -201,7 +201,7 @@ class Interop(Formula):
         arguments: Sequence[Any] = (),
         keywords: Mapping[str, Any] | None = None,
     ) -> Any:
-        name = str(function.__name__)  # Only so does torch.compile take it for a constant.
+        name = f"{function.__name__}"  # Only so does torch.compile take it for a constant.
         if name in ("matmul", "bitwise_or") and len(arguments) > 1 and library_of(arguments[0]):
             arguments = _in_the_written_order(name, *arguments)
         result = cls._dispatch(name, arguments, _given(keywords))

@@ -12,6 +12,7 @@ from lazyred.notation.keywords import Axis, Term
 from lazyred.notation.legacy.placeholders import Filling, marks_of
 from lazyred.notation.rankings import Rankings
 from lazyred.notation.reductions import Reductions
+from lazyred.notation.settable import settable
 from lazyred.notation.softmax import Softmax
 from lazyred.operands import NO_FRAME
 from lazyred.operands.marks import AXIS_OF_CATEGORY
@@ -72,7 +73,7 @@ class KeOpsMethods(Reductions, Extrema, Rankings, Softmax):
         is_variable = is_list or (node.op in ("array", "number") and node.axes != PAIR)
         return AXIS_OF_CATEGORY.index(node.axes) if is_variable else None
 
-    @property
+    @settable
     def backend(self) -> str | None:
         """Once assigned, the default `backend=` of this formula and of those built from it."""
         return marks_of(self).backend

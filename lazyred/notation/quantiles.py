@@ -6,7 +6,6 @@ from lazyred.algorithms.quantiles.definitions import (
     INTERPOLATIONS,
     METHODS,
     checked_numbers,
-    dtype_in_numpy,
 )
 from lazyred.arrays import Array, check_dense
 from lazyred.notation.entry import Entry, one_axis
@@ -50,8 +49,7 @@ class Quantiles(Entry):
         if method is None:
             name, arguments = "quantile", {"interpolation": interpolation}
         else:
-            dtype = dtype_in_numpy(self._reducible()[2] or self._node.dtype, q, method)
-            name, arguments = "numpy_quantile", {"method": method, "dtype": dtype}
+            name, arguments = "numpy_quantile", {"method": method}
         if weights is not None:
             arguments["weights"] = self._as_weights(weights)
         if keepdims:

@@ -118,7 +118,7 @@ class Solving(Entry):
         >>> K.solve(np.array([4.0, 7.0])).round(4).tolist()
         [1.0, 2.0]
         """
-        if unknown_keywords := options.keys() - _KEYWORDS:
+        if unknown_keywords := [name for name in options if name not in _KEYWORDS]:
             given, known = (", ".join(sorted(names)) for names in (unknown_keywords, _KEYWORDS))
             raise TypeError(f"unknown option {given}: solve takes {known}")
         if any(marks_of(part).placeholders for part in (self, b, var) if isinstance(part, Formula)):

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,19 @@ class Equations(NamedTuple):
     stopping: Stopping
     coupled: bool
 
+    def holding(self, work: Pass, vectors: Array) -> Pass:
+        """With vectors of shape (*batch, M, C) in the unknown's slot."""
+        operands = list(work.operands)
+        operands[self.slot] = vectors.reshape(*vectors.shape[:-2], *operands[self.slot].shape[-3:])
+        return work._replace(operands=operands)
+
+    def held_by(self, work: Pass) -> Array:
+        *batch, a, b, width = work.operands[self.slot].shape
+        return work.operands[self.slot].reshape(*batch, a * b, width)
+
+    def of_a_derivative(self) -> "Equations":
+        return self._replace(stopping=replace(self.stopping, is_derivative=True))
+
 
 class SolvesInOneStep(Engine):
     """A tracer's engine: a graph cannot hold a loop that looks at values."""
@@ -31,6 +45,20 @@ class SolvesInOneStep(Engine):
     @abstractmethod
     def solve(self, work: Pass, equations: Equations, alpha: Any, diagonal: Array | None) -> Array:
         """`work` holds the right-hand side in the unknown's slot."""
+
+
+def solution_of(
+    engine: Engine, work: Pass, equations: Equations, alpha: Array, diagonal: Array | None
+) -> Array:
+    """What that one step does, on plain arrays."""
+    return solve(
+        lambda vectors: engine.run(equations.holding(work, vectors))[0],
+        equations.held_by(work),
+        alpha=alpha,
+        stopping=equations.stopping,
+        diagonal=diagonal,
+        coupled=equations.coupled,
+    )
 
 
 def solve_formula(
@@ -80,7 +108,9 @@ def solve_formula(
     values = [None if n == slot else source.value for n, source in enumerate(sources)]
     if isinstance(engine, SolvesInOneStep):
         if precondition is not None:
-            raise NotImplementedError("a traced graph cannot hold a function as preconditioner")
+            raise NotImplementedError(
+                'a traced graph cannot hold a function as preconditioner, nor can JAX: use "jacobi"'
+            )
         work = Pass(kinds.SUM, *engine.numbered([terms_of(b, *values)]), frame, axis)
         solution = engine.solve(work, Equations(slot, stopping, matrix is None), alpha, diagonal)
     elif not engine.is_rehearsal:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lazyred.arrays import HOST, broadcasts_to
 from lazyred.arrays.for_torch import LIBRARY as TORCH
+from lazyred.arrays.for_torch import torch_device
 from lazyred.engines import Engine
 from lazyred.operands import Frame
 from lazyred.passes import Pass
@@ -22,6 +23,10 @@ SCHEMA = (
     "str text, Tensor[] arrays, SymInt[] integers, Tensor[] reals, SymInt[] sizes, Device device, "
     "Tensor[] ranges"
 )
+NOT_IN_CUDA_GRAPHS: dict[str, Any] = (
+    {"tags": (torch.Tag.cudagraph_unsafe,)} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+)
+"""An operator reads its numbers and ranges on the host, and a replay would keep the first ones."""
 
 
 def check_not_transformed() -> None:
@@ -60,7 +65,7 @@ class Arguments(NamedTuple):
     reals: Sequence[Tensor]
     """As tensors, so that another temperature needs no other graph."""
     sizes: Sequence[int]
-    device: torch.device
+    traced_on: torch.device
     ranges: Sequence[Tensor]
 
     @classmethod
@@ -75,13 +80,21 @@ class Arguments(NamedTuple):
         for operand, (op, stored, *_) in zip(work.operands, slots, strict=False):
             held[op if op == "array" else stored].append(operand)
         reals = [
-            r if isinstance(r, Tensor) else torch.scalar_tensor(r, dtype=torch.float64)
+            r
+            if isinstance(r, Tensor)
+            else torch.scalar_tensor(r, dtype=torch.float64, device="cpu")
             for r in held["float64"]
         ]
-        device = torch.device("cpu" if home == HOST else home)
         ranges = [] if frame.ranges is None else [*map(torch.as_tensor, frame.ranges.given)]
         arrays = [*held["array"], *work.lists]
-        return cls(text, arrays, held["int64"], reals, frame.shape(1)[:-1], device, ranges)
+        return cls(
+            text, arrays, held["int64"], reals, frame.shape(1)[:-1], torch_device(home), ranges
+        )
+
+    @property
+    def device(self) -> torch.device:
+        """A program that is moved to another device keeps `traced_on`."""
+        return self.arrays[0].device if self.arrays else self.traced_on
 
     @property
     def described(self) -> Described:

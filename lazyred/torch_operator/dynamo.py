@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from lazyred.arrays import HOST
 from lazyred.arrays.for_torch import LIBRARY as TORCH
+from lazyred.arrays.for_torch import NOT_RECORDED
 from lazyred.engines.pruning import Pruning
 from lazyred.operands import Frame, Operand
 from lazyred.requests import Request
@@ -18,11 +19,9 @@ from lazyred.solvers import Stopping
 from lazyred.sparse.ranges import Ranges
 from lazyred.torch_operator.engine import Recorded
 from lazyred.torch_operator.text import Settings
-from lazyred_codegen.dtypes import HALVES
 from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.formula.listing import Listing, from_listing, to_listing
 
-_BREAK_THE_GRAPH = ("at", "to_sparse")
 _READ_THEIR_RANGES = ("diagonal", "numpy_quantile")
 _OPTIONS = (
     "ranges",
@@ -74,6 +73,12 @@ def _replayed(
 torch.compiler.allow_in_graph(_replayed)
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def outside_the_graph(reduction: Any, options: Any) -> Any:
+    """The manual's page on tracers says what a graph cannot hold."""
+    return reduction(**options)
+
+
 def _sorted_out(request: Request) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """Its formulas, its arrays and its other arguments."""
     formulas, arrays, others = {}, {}, {}
@@ -97,7 +102,7 @@ def in_the_graph(request: Request, frame: Frame, options: Any, pruning: Pruning)
     ranges = frame.ranges if ranges is None else Ranges.unread(ranges)
     given = [(name, v) for name, v in options.items() if v is not None and name not in _OPTIONS]
     if (
-        request.name in _BREAK_THE_GRAPH
+        request.name in NOT_RECORDED
         or (request.name in _READ_THEIR_RANGES and ranges is not None)
         or not _is_plain(plain)
         or TORCH.is_transformed()
@@ -105,9 +110,6 @@ def in_the_graph(request: Request, frame: Frame, options: Any, pruning: Pruning)
     ):
         return None
     (lines, roots), sources = to_listing(list(formulas.values()))
-    stored = [detail[1] for op, _, detail, *_ in lines if op == "array"]
-    if any(dtype in HALVES for dtype in stored + [TORCH.describe(a)[0] for a in arrays.values()]):
-        return None
     home, roams = HOST if frame.device is None else frame.device, [s.roams for s in sources]
     return _replayed(
         (request.name, tuple(formulas), _constant(plain), request.shape, tuple(roams)),

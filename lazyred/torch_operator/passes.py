@@ -14,15 +14,17 @@ from lazyred.engines.local import Rehearsal, planned
 from lazyred.operands import Frame
 from lazyred.passes import Pass, kinds
 from lazyred.runtime.placement import Placement
-from lazyred.torch_operator.arguments import SCHEMA, Arguments, leaves
+from lazyred.torch_operator.arguments import NOT_IN_CUDA_GRAPHS, SCHEMA, Arguments, leaves
 from lazyred.torch_operator.engine import Recorded
 from lazyred.torch_operator.text import Described
 from lazyred.transforms import rules
 from lazyred.transforms.torch.passes import sum_by_segment
 from lazyred_codegen.formula.graph import COLUMN, ROW
 
+_SCHEMA = f"({SCHEMA}) -> Tensor[]"
 
-@torch.library.custom_op("lazyred::run", mutates_args=(), schema=f"({SCHEMA}) -> Tensor[]")
+
+@torch.library.custom_op("lazyred::run", mutates_args=(), schema=_SCHEMA, **NOT_IN_CUDA_GRAPHS)
 def _run(*given: Any) -> list[Tensor]:
     arguments = Arguments(*given)
     (engine, work), procedure = arguments.to_run(), arguments.described.procedure

@@ -24,7 +24,9 @@ def _call(text: str, operands: list[Tensor]) -> ScanCall:
     return read_scan(text, home_of(operands[0].device))
 
 
-@torch.library.custom_op("lazyred::scan", mutates_args=())
+@torch.library.custom_op(
+    "lazyred::scan", mutates_args=(), schema="(str text, Tensor[] operands) -> Tensor[]"
+)
 def _scan(text: str, operands: list[Tensor]) -> list[Tensor]:
     call, (x, *others) = _call(text, operands), [operand.detach() for operand in operands]
     check_not_transformed()

@@ -1,8 +1,13 @@
-"""Has a request read, in float32, the half-precision arrays that it differentiates."""
+"""Has a request read, in float32, the half-precision arrays that it differentiates.
+
+Several passes or ranks may each contribute a part of a gradient, and the parts may cancel. They
+are added in the dtype of the array that the passes read, and so are rounded only once.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from lazyred.arrays import Array, Library
 from lazyred.operands import Operand
 from lazyred.operands.blocks import Picked
 from lazyred.operands.leaves import Origin
@@ -29,12 +34,33 @@ def reads_halves(arguments: Iterable[Any]) -> bool:
     return False
 
 
-def with_wide_operands(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The same arguments. All formulas among them share one copy of each array."""
-    from lazyred.transforms.torch.widening import is_still_a_view, may_get_gradient, widened
+class Widening:
+    """Under a tracer, whose arrays never change. Eager torch needs more care."""
 
-    copies: dict[int, Any] = {}
+    def __init__(self, library: Library) -> None:
+        self.library = library
+
+    def may_get_gradient(self, array: Array) -> bool:
+        return self.library.is_tracked([array])
+
+    def is_still_a_view(self, view: Array, origin: Origin) -> bool:
+        return True
+
+    def widened(self, array: Array) -> Array:
+        return self.library.cast(array, "float32")
+
+
+def with_wide_operands(arguments: Mapping[str, Any], widening: Widening) -> dict[str, Any]:
+    """The same arguments. All formulas among them share one copy of each array."""
+    copies: list[tuple[Array, Array]] = []  # Not by `id`, which torch.compile would guard on.
     leaves: dict[Operand, Operand] = {}
+
+    def copy_of(array: Array) -> Array:
+        for original, copy in copies:
+            if original is array:
+                return copy
+        copies.append((array, widening.widened(array)))
+        return copies[-1][1]
 
     def widen(node: Node) -> Node:
         if node.op != "array" or node.detail.stored not in HALVES:
@@ -42,14 +68,12 @@ def with_wide_operands(arguments: Mapping[str, Any]) -> dict[str, Any]:
         source = node.detail.source
         if source not in leaves:
             held, keys = (source.whole, source.keys) if isinstance(source, Picked) else (source, ())
-            if not may_get_gradient(view := held.value):
+            if not widening.may_get_gradient(view := held.value):
                 return node
             origin = getattr(held, "origin", None)
-            if origin is None or not is_still_a_view(view, origin):
+            if origin is None or not widening.is_still_a_view(view, origin):
                 origin = Origin(view)
-            if id(origin.given) not in copies:
-                copies[id(origin.given)] = widened(origin.given)
-            part = origin.then(*keys).taken_from(copies[id(origin.given)])
+            part = origin.then(*keys).taken_from(copy_of(origin.given))
             leaves[source] = Operand(part, source.roams)
         read = node.detail._replace(source=leaves[source], stored="float32")
         return graph.array(read, node.width, node.dtype)

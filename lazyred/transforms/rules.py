@@ -181,7 +181,7 @@ def _shaped(part: Array, piece: _Piece, kind: Kind) -> Array:
     return part[..., None, :, :] if piece.roles[1] else part[..., None, :]
 
 
-def _summed_to(part: Array, shape: Sequence[int]) -> Array:
+def summed_to(part: Array, shape: Sequence[int]) -> Array:
     """Over the axes along which an operand of that shape was broadcast."""
     padded = (1,) * (part.ndim - len(shape)) + tuple(shape)
     axes = tuple(axis for axis, size in enumerate(padded) if size != part.shape[axis])
@@ -211,7 +211,7 @@ def gradients(
                 part = _scattered(part, piece, work, sum_by_segment)
             else:
                 part = _shaped(part, piece, derived.kind)
-            part, earlier = _summed_to(part, work.operands[piece.slot].shape), results[piece.slot]
+            part, earlier = summed_to(part, work.operands[piece.slot].shape), results[piece.slot]
             results[piece.slot] = part if earlier is None else earlier + part
     if missing := [slot for slot, result in enumerate(results) if wanted[slot] and result is None]:
         # As in torch, a step has a gradient of zeros, and what is detached has none.

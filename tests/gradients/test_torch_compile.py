@@ -2,6 +2,7 @@
 
 import operator
 
+import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -9,11 +10,14 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import lazyred
 from lazyred import LazyTensor, Vi, Vij, Vj
 from lazyred.torch import Genred
-from tests.gradients.test_torch_export import OTHERS, assert_alike, density, points
+from lazyred.torch_compile import follows_the_notation
+from tests.gradients.test_torch_export import EVERY, OTHERS, assert_alike, density, points
 
 
 @pytest.fixture(autouse=True)
-def fresh_compiler():
+def fresh_compiler(request):
+    if not follows_the_notation() and "breaks_it" not in request.node.name:
+        pytest.skip("every formula breaks the graph")
     torch.compiler.reset()
 
 
@@ -28,6 +32,8 @@ WHOLE = {
     "batches": batched,
     "cdist and a product": lambda x, y: torch.exp(-lazyred.cdist(x, y)) @ y,
     "arrays": lambda x, y: lazyred.quantile(x, [0.7, 0.2], 0) + lazyred.trimmed_mean(y, (0.1, 0.9)),
+    "halves": lambda x, y: density(x.bfloat16(), y.bfloat16()),
+    "a result in half": lambda x, y: Vi(x).sqdist(Vj(y)).astype("float16").sum(1),
     "Genred": lambda x, y: PRODUCT(x, y),
     **{name: function for name, function in OTHERS.items() if name != "solve"},
 }
@@ -80,6 +86,8 @@ BROKEN = {
     "a dot product with a tensor": lambda x, y: (Vi(x) | y[0]).sum(1),
     "at": lambda x, y: (Vij(x) * y[0, 0]).at([0, 3], [1, 1]) + 1,
     "an array of edges": lambda x, y: Vij(x).histogram(y.detach().flatten().sort().values, 1),
+    "NumPy": lambda x, y: x * y[0] * torch.from_numpy(Vij(np.eye(6, dtype="float32")).sum(1)),
+    "out": lambda x, y: x * y[0] * Vij(x.detach()).sum(1, out=torch.empty(6, 1)),
     "complex": lambda x, y: (Vi(x) * Vj(y) * 1j).exp().sum(1).real,
     "forward mode": lambda x, y: torch.func.jvp(lambda x: density(x, y), (x,), (x.cos(),))[
         1
@@ -92,7 +100,7 @@ def test_what_a_graph_cannot_hold_breaks_it(name):
     assert_alike(torch.compile(BROKEN[name], backend="aot_eager"), BROKEN[name], points())
 
 
-@pytest.mark.parametrize("function", [density, *OTHERS.values()], ids=["density", *OTHERS])
+@pytest.mark.parametrize("function", EVERY.values(), ids=EVERY)
 def test_one_graph_on_a_gpu(gpu, function):
     at = [cloud.detach().cuda().requires_grad_() for cloud in points()]
     assert_alike(torch.compile(function, fullgraph=True, backend="aot_eager"), function, at)

@@ -3,10 +3,12 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import lazyred
 from lazyred import Vi, Vij, Vj
@@ -36,12 +38,13 @@ def density(x, y):
 
 
 def assert_alike(graph, function, at):
-    results = [torch.utils._pytree.tree_leaves(f(*at)) for f in (graph, function)]
+    results = [tree_leaves(f(*at)) for f in (graph, function)]
     for found, expected in zip(*results, strict=True):
-        assert_close(found, numpy(expected), 1e-6)
+        assert found.dtype == expected.dtype
+        assert_close(found.double(), numpy(expected.double()), 1e-6)
         if expected.requires_grad:
             ours, theirs = (torch.autograd.grad(r.sin().sum(), at) for r in (found, expected))
-            assert_close(torch.cat(ours), numpy(torch.cat(theirs)), 1e-5)
+            assert_close(torch.cat(ours).double(), numpy(torch.cat(theirs).double()), 1e-5)
 
 
 @pytest.mark.parametrize("name", [name for name in REDUCTIONS if not name.endswith("_reduction")])
@@ -68,24 +71,6 @@ def test_a_graph_refuses_arrays_that_it_was_not_traced_for():
     for others in (points(3, 5), [p.double() for p in points()]):
         with pytest.raises(ValueError, match="was traced for"):
             graph(*others)
-
-
-def test_the_operator_passes_opcheck():
-    graph, calls = make_fx(density)(*points()), []
-
-    class Watcher(torch.fx.Interpreter):
-        def call_function(self, target, arguments, keywords):
-            calls.extend([arguments] if target is torch.ops.lazyred.run.default else [])
-            return super().call_function(target, arguments, keywords)
-
-    Watcher(graph).run(*points())
-    kinds = {}
-    for words, arrays, *rest in calls:
-        arrays = [array.detach().requires_grad_(array.requires_grad) for array in arrays]
-        kinds[json.loads(words)["kind"]] = (words, arrays, *map(list, rest[:-2]), rest[-2], [])
-    assert kinds.keys() == {"sum", "logsumexp", "Kmin", "listed", "values"}
-    for arguments in kinds.values():
-        torch.library.opcheck(torch.ops.lazyred.run.default, arguments)
 
 
 LOADED = """
@@ -126,14 +111,14 @@ RANGES = tuple(
 )
 
 
-def within_ranges(x, y):
+def within_ranges(x, y, ranges=RANGES):
     distances = Vi(x).sqdist(Vj(y)) + Vij(x @ y.T)
-    distances.ranges = RANGES
+    distances.ranges = ranges
     rows = distances.mean(1) + distances.min(1) + distances.trimmed_sum(0.6, 1)
     return (
         rows[[0, 1, 2, 4, 5]]
         + (-distances).logsumexp(0)
-        + Vi(x).sqdist(Vj(y)).sum(0, ranges=RANGES)
+        + Vi(x).sqdist(Vj(y)).sum(0, ranges=ranges)
     )
 
 
@@ -164,6 +149,53 @@ OTHERS = {
 def test_other_work_is_exported(name):
     program = torch.export.export(Model(OTHERS[name]), tuple(p.detach() * 0 for p in points()))
     assert_alike(program.module(), OTHERS[name], points())
+
+
+EVERY = {"density": density, **OTHERS}
+OPERATORS = [getattr(torch.ops.lazyred, name).default for name in ("run", "scan", "solve")]
+
+
+def calls_of(function):
+    """The first call of each kind, as an operator and its arguments."""
+    calls = {}
+
+    def fresh(tensor):
+        return tensor.detach().requires_grad_(tensor.requires_grad)
+
+    class Watcher(torch.fx.Interpreter):
+        def call_function(self, target, arguments, keywords):
+            if target in OPERATORS:
+                fields = json.loads(arguments[0])
+                plain = [[*part] if isinstance(part, list) else part for part in arguments]
+                call = target, tuple(tree_map_only(torch.Tensor, fresh, plain))
+                calls.setdefault(fields.get("procedure", fields.get("kind")), call)
+            return super().call_function(target, arguments, keywords)
+
+    Watcher(make_fx(lambda x, y: function(x, y))(*points())).run(*points())
+    return list(calls.values())
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_the_operators_pass_opcheck(name):
+    # An empty row has NaN for its quantiles, which opcheck cannot compare.
+    ranges = tuple(
+        map(torch.as_tensor, lazyred.ranges_from_batches([0, 0, 0, 1, 1, 1], [0, 0, 0, 1, 1]))
+    )
+    calls = calls_of(partial(within_ranges, ranges=ranges) if name == "ranges" else EVERY[name])
+    assert calls
+    for operator, arguments in calls:
+        torch.library.opcheck(operator, arguments)
+
+
+@pytest.mark.parametrize("function", [density, solved])
+def test_a_graph_of_tensors_on_a_gpu(torch_device_target, function):
+    at = [torch_device_target.tensor(numpy(cloud), True) for cloud in points()]
+    assert_alike(make_fx(function)(*(cloud.detach() * 0 for cloud in at)), function, at)
+
+
+def test_a_program_of_half_precision():
+    at = tuple(cloud.detach().bfloat16().requires_grad_() for cloud in points())
+    assert_alike(torch.export.export(Model(density), at).module(), density, at)
 
 
 @pytest.mark.parametrize("name", ["solve", "a scan"])

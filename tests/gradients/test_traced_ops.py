@@ -1,7 +1,6 @@
 """Every operation on record gives under a tracer what it gives in an eager call."""
 
 import numpy as np
-import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -64,9 +63,3 @@ def test_random_records_agree_with_the_eager_call(seed, jax):
 def test_a_slope_that_is_infinite_and_unused_adds_nothing_in_jax(jax):
     p = jax.numpy.array([[0.0, 1.0]])
     assert jax.grad(lambda p: Vij(p).xlogx().sum(0)[1, 0])(p).tolist() == [[0, 1]]
-
-
-@pytest.fixture
-def jax(monkeypatch):
-    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    return pytest.importorskip("jax")

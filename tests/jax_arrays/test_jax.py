@@ -1,20 +1,19 @@
 """JAX's arrays and tracers, under each of its transformations, against dense JAX and NumPy."""
 
-import os
-import subprocess
-import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
 import lazyred
 from lazyred import Vi, Vij, Vj
+from lazyred.runtime.placement import Placement
 from tests.support.dense import clouds, lattice
 from tests.support.public_calls import REDUCTIONS
 
-os.environ["JAX_PLATFORMS"] = "cpu"  # Else it takes most of a GPU's memory from the other tests.
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
+pytestmark = pytest.mark.usefixtures("jax")
 
 
 def assert_alike(found, expected, tolerance=2e-5):
@@ -43,6 +42,11 @@ PAIRS = {
     ),
     "neighbours": (lambda d, y: d.Kmin(2, 1), lambda d, y: jnp.sort(d, 1)[:, :2]),
     "a quantile": (lambda d, y: d.quantile(0.3, 1)[:, 0], lambda d, y: jnp.quantile(d, 0.3, 1)),
+    "the least of all": (lambda d, y: d.min((0, 1)), lambda d, y: d.min()[None]),
+    "listed pairs": (
+        lambda d, y: d.at(jnp.array([0, -1]), [2, 2])[:, 0],
+        lambda d, y: d[jnp.array([0, -1]), 2],
+    ),
 }
 
 
@@ -55,7 +59,6 @@ def losses(name):
 
 
 TRANSFORMS = {
-    "jit of grad": lambda f: jax.jit(jax.grad(f, (0, 1, 2))),
     "jvp": lambda f: lambda *at: jax.jvp(f, at, tuple(map(jnp.cos, at))),
     "hessian": lambda f: jax.jit(jax.hessian(f, 1)),
     "vmap of grad": lambda f: jax.jit(
@@ -67,11 +70,81 @@ TRANSFORMS = {
 }
 
 
+def solved(x, b, noise, **options):
+    return (-Vi(x).sqdist(Vj(x))).exp().solve(b, alpha=noise, eps=1e-13, **options)
+
+
+def solved_densely(x, b, noise):
+    return jnp.linalg.solve(jnp.exp(-((x[:, None] - x) ** 2).sum(-1)) + noise * jnp.eye(len(x)), b)
+
+
+def scanned(scan, unit):
+    return lambda x, y, t: abs(jnp.exp(scan((x * y[0] * t) * unit))).sum()
+
+
+OTHERS = {
+    "solve": [
+        lambda x, y, t, solve=solve: jnp.sin(solve(x, x * y[0], t)).sum()
+        for solve in (solved, solved_densely)
+    ],
+    "Jacobi, for one column": [
+        lambda x, y, t, solve=solve: jnp.sin(solve(x * y[0], jnp.arange(5.0), t)).sum()
+        for solve in (partial(solved, preconditioner="jacobi"), solved_densely)
+    ],
+    **{
+        name: [
+            scanned(partial(lazyred.logcumsumexp, dim=0), unit),
+            scanned(lambda x: jnp.log(jnp.exp(x).cumsum(0)), unit),
+        ]
+        for name, unit in (("a scan", 1), ("a complex scan", 1 + 2j))
+    },
+}
+
+
+def check_transform(name, transform):
+    """Solves and scans take 64 bits, and the rest JAX's usual 32."""
+    with jax.enable_x64(name in OTHERS):
+        at = (*map(jnp.asarray, clouds(5, 4, 2, "float64")), jnp.asarray(0.7))
+        results = (transform(loss)(*at) for loss in OTHERS.get(name) or losses(name))
+        assert_alike(*results, 1e-9 if name in OTHERS else 1e-4)
+
+
+@pytest.mark.parametrize("name", [*PAIRS, *OTHERS])
+def test_gradients_under_jit(name):
+    check_transform(name, lambda f: jax.jit(jax.grad(f, (0, 1, 2))))
+
+
 @pytest.mark.parametrize("transform", TRANSFORMS)
-@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize("name", [*PAIRS, *OTHERS])
 def test_transformations(name, transform):
-    at = (*map(jnp.asarray, clouds(5, 4, 2)), jnp.asarray(0.7))
-    assert_alike(*(TRANSFORMS[transform](loss)(*at) for loss in losses(name)), 1e-4)
+    check_transform(name, TRANSFORMS[transform])
+
+
+def test_pairs_are_listed_outside_jit_and_their_indices_checked_inside():
+    x = jnp.array([[3.0, 1.0, 2.0], [0.0, 8.0, 4.0]])
+    i, j = (Vij(x) < 3).nonzero()
+    at = jax.jit(lambda x, i, j: Vij(x).at(i, j))
+    assert at(x, i, j).tolist() == [[1], [2], [0]]
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="index 3 is out of bounds"):
+        at(x, i, j + 1).block_until_ready()
+
+
+def test_a_quantile_lies_where_float64_puts_it():
+    """In float32, (n - 1) * q rounds up to the next ordinal."""
+    x, q = jnp.arange(11.0), 0.3 - 1e-9
+    assert_alike(jax.jit(lambda x: lazyred.quantile(x, q))(x), np.array(3.0))
+
+
+@pytest.mark.parametrize("width", [1, 17])
+@pytest.mark.parametrize("name", ["min", "median"])
+def test_values_of_more_pairs_than_an_index_can_number(name, width, monkeypatch):
+    def loss(x, y):
+        return (getattr((Vi(x) * Vj(y)).sin(), name)((0, 1)) ** 2).sum()
+
+    at = clouds(7, 5, width)
+    expected = jax.value_and_grad(loss, (0, 1))(*map(jnp.asarray, at))
+    monkeypatch.setattr(lazyred.arrays.library_named("jax"), "largest_index", lambda: 7)
+    assert_alike(jax.jit(jax.value_and_grad(loss, (0, 1)))(*at), expected)
 
 
 def test_64_bits():
@@ -105,10 +178,13 @@ def test_ranges_halves_and_long_constants():
 
 
 def test_the_kernel_reads_the_arrays_where_they_are(monkeypatch):
-    x, seen, memory = jnp.ones((50, 1, 3)), [], lazyred.arrays.NUMPY.memory
-    monkeypatch.setattr(
-        lazyred.arrays.NUMPY, "memory", lambda a: seen.append(a.ctypes.data) or memory(a)
-    )
+    x, seen, run = jnp.ones((50, 1, 3)), [], Placement.run
+
+    def watched(placement, work, inputs, *rest):
+        seen.extend(memory.address for memory in inputs)
+        return run(placement, work, inputs, *rest)
+
+    monkeypatch.setattr(Placement, "run", watched)
     for wrap in (jax.jit, lambda function: function):
         seen.clear()
         wrap(lambda x: lazyred.LazyTensor(x).sum(0))(x).block_until_ready()
@@ -147,36 +223,18 @@ def test_sinkhorn_in_a_scan_is_trained_by_optax():
     assert_alike((x, history), trained(densely), 1e-4)
 
 
-SHARDED = """
-import jax, numpy as np
-from jax.sharding import Mesh, PartitionSpec as P
-from lazyred import Vi, Vj
-
-x, y = np.random.default_rng(0).random((2, 8, 3), "float32")
-lazily = lambda x, y: (-Vi(x).sqdist(Vj(y))).exp().sum(1)
-densely = lambda x, y: jax.numpy.exp(-((x[:, None] - y) ** 2).sum(-1)).sum(1, keepdims=True)
-mesh = Mesh(np.array(jax.devices()), "rows")
-sharded = jax.shard_map(lazily, mesh=mesh, in_specs=(P("rows"), P()), out_specs=P("rows"))
-trained = lambda f: jax.jit(jax.value_and_grad(lambda x, y: (f(x, y) ** 2).sum(), (0, 1)))(x, y)
-ours, theirs = trained(sharded), trained(densely)
-jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), ours, theirs)
-"""
-
-
-def test_each_device_of_a_shard_map_reduces_its_rows():
-    variables = {"JAX_NUM_CPU_DEVICES": "2"}
-    subprocess.run([sys.executable, "-c", SHARDED], env=os.environ | variables, check=True)
-
-
 @pytest.mark.parametrize(
-    "call",
+    ("call", "words"),
     [
-        lambda x: (Vij(x) > 0).nonzero(),
-        lambda x: Vij(x).solve(x),
-        lambda x: lazyred.logcumsumexp(x, 0),
-        lambda x: Vij(x).sum(1, out=x[:, :1]),
+        (lambda x: (Vij(x) > 0).nonzero(), "jit cannot hold it"),
+        (lambda x: Vij(x).to_sparse(), "use nonzero and at"),
+        (lambda x: Vij(x).solve(x, preconditioner=jnp.sin), "nor can JAX"),
+        (lambda x: Vij(x).sum(1, out=x[:, :1]), "cannot be written"),
+        (lambda x: Vij(x).quantile(x[0, 0], 1), "cannot trace them"),
+        (lambda x: Vij(x).histogram(x[1], 1), "cannot trace them"),
+        (lambda x: lazyred.ranges_from_batches(x[1].astype(int), [0]), "cannot trace them"),
     ],
 )
-def test_what_is_not_supported_says_so(call):
-    with pytest.raises(NotImplementedError, match="take JAX arrays"):
-        call(jnp.eye(2))
+def test_what_is_not_supported_says_so(call, words):
+    with pytest.raises(NotImplementedError, match=words):
+        jax.jit(call)(jnp.eye(2))

@@ -47,12 +47,16 @@ REDUCTIONS = {
 }
 
 
+def _shares(parts, generator):
+    """Of few bits, so that they are the same in every dtype."""
+    return [torch.randn(part.shape, generator=generator).bfloat16() for part in parts]
+
+
 def derivatives(result, inputs, order):
     """The result, and gradients of rising order: each of a fixed mixture of the last ones."""
     generator, latest, found = torch.Generator().manual_seed(0), [result], [result]
     for remaining in reversed(range(order)):
-        # Shares of few bits, which are the same in every dtype.
-        shares = [torch.randn(part.shape, generator=generator).bfloat16() for part in latest]
+        shares = _shares(latest, generator)
         mixture = sum((part * s.to(part)).sum() for part, s in zip(latest, shares, strict=True))
         # The sum with 0 keeps a constant mixture differentiable.
         mixture = mixture + 0 * inputs[0].flatten()[0]
@@ -62,3 +66,21 @@ def derivatives(result, inputs, order):
         # torch's own zero gradients may have no memory.
         found += [part.clone() for part in latest]
     return found
+
+
+def derivatives_in_jax(function, inputs, order):
+    """The same numbers, under `jax.jit`."""
+    import jax
+
+    def differentiated(step, shares):
+        def mixture(*at):
+            pairs = zip(step(*at), shares, strict=True)
+            return sum((part * s.float().numpy().astype(part.dtype)).sum() for part, s in pairs)
+
+        return jax.grad(mixture, tuple(range(len(inputs))))
+
+    generator, steps = torch.Generator().manual_seed(0), [lambda *at: [function(*at)]]
+    for _ in range(order):
+        shares = _shares(jax.eval_shape(steps[-1], *inputs), generator)
+        steps.append(differentiated(steps[-1], shares))
+    return jax.jit(lambda *at: [part for step in steps for part in step(*at)])(*inputs)

@@ -14,7 +14,7 @@ from lazyred.runtime import driver, nvrtc
 
 _PACKAGES = (
     *("torch", "numpy", "llvmlite", "cuda-bindings", "cupy-cuda12x", "cupy-cuda13x"),
-    *("pykeops", "geomloss", "gpytorch", "pytest"),
+    *("jax", "jaxlib", "pykeops", "geomloss", "gpytorch", "pytest"),
 )
 
 

@@ -122,6 +122,7 @@ def tests(stage: Stage, setting: Setting) -> None:
     else:
         choice = ["-k", "gpu or cupy", f"--ignore={_DOWNSTREAM}"]
         _has(stage, "cupy", "cupy")
+        _has(stage, "jax", "jax", "cupy")
     workers = min(_MOST_WORKERS, max(1, (os.cpu_count() or 1) - 2))
     downstream = _pytest(stage, setting, "downstream", 3, "-k", "gpu", _DOWNSTREAM)
     stage.run(

@@ -89,6 +89,8 @@ def checked_fractions(q: Any) -> Array:
         return np.array(q)
     if (library := library_of(q)) is not None and library.is_recorded():
         raise NotImplementedError("a traced graph cannot hold a tensor as q: give it numbers")
+    if library is not None and library.name == "jax":
+        q = library.to_numpy(q)
     fractions = np.asarray(q if library is None else q.tolist())
     if fractions.dtype.kind not in "fiu":
         raise TypeError(f"q must be a number or a list of numbers, not {q!r:.80}")

@@ -16,7 +16,7 @@ from lazyred.algorithms.quantiles.definitions import (
 from lazyred.algorithms.quantiles.groups import Groups
 from lazyred.algorithms.quantiles.ordinals import order_statistics
 from lazyred.algorithms.quantiles.weighted import weighted_values
-from lazyred.algorithms.selection import values_at
+from lazyred.algorithms.selection import located, values_at
 from lazyred.arrays import Array, library_of
 from lazyred.engines import Engine
 from lazyred.engines.base import Procedure
@@ -110,6 +110,19 @@ def _neighbours(
     return found.neighbours, counts, *([found.places] if with_places else [])
 
 
+def _shares(engine: Engine, method: str, counts: Array, q: Array) -> Array:
+    given = engine.library.cast(engine.upload(q), "float64")
+    return ordinals_and_shares(engine.library.module, method, counts, given)[1]
+
+
+def _placed(
+    engine: Engine, axis: int, asked: Asked, formula: Node, frame: Frame
+) -> Sequence[Array]:
+    """With shares in place of the counts. JAX's float32 could put them between other ordinals."""
+    neighbours, counts, places = _neighbours(engine, axis, asked, True, formula, frame)
+    return neighbours, _shares(engine, asked.method, counts, asked.fractions), places
+
+
 def _weighted(
     engine: Engine, axis: int, asked: Asked, with_places: bool, both: Node, frame: Frame
 ) -> Sequence[Array]:
@@ -122,17 +135,14 @@ def _weighted(
 
 
 def _again(
-    engine: Engine, formula: Node, frame: Frame, axis: int, values: Array, places: Array
+    engine: Engine, formula: Node, frame: Frame, axis: int, values: Array, places: Sequence[Array]
 ) -> Array:
-    """From an evaluation that can be differentiated. Both arrays start with the groups' axes."""
+    """From an evaluation that can be differentiated. All arrays start with the groups' axes."""
     groups = len(frame.batch) + 2
     flat = (*values.shape[:groups], prod(values.shape[groups:]))
-    plain, indices = (array.reshape(flat).swapaxes(-1, -2) for array in (values, places))
-    return (
-        values_at(engine, formula, frame, axis, indices, plain)
-        .swapaxes(-1, -2)
-        .reshape(values.shape)
-    )
+    plain, *indices = (array.reshape(flat).swapaxes(-1, -2) for array in (values, *places))
+    again = values_at(engine, formula, frame, axis, indices, plain)
+    return again.swapaxes(-1, -2).reshape(values.shape)
 
 
 def _quantiles(
@@ -145,19 +155,21 @@ def _quantiles(
     dtype: str,
 ) -> Array:
     """(*groups, questions). `q` is given if it is a tensor with a gradient of its own."""
-    is_tracked, library = engine.is_tracked([formula]), engine.library
-    if not is_tracked and q is None:
+    is_tracked = engine.is_tracked([formula])
+    if q is not None:
+        search = Procedure(_neighbours, (axis, asked, is_tracked))
+        neighbours, counts, *places = engine.opaque(search, formula, frame)
+        shares = _shares(engine, asked.method, counts, q)
+    elif is_tracked:
+        search = Procedure(_placed, (axis, asked))
+        neighbours, shares, *places = located(engine, search, formula, frame, axis)
+    else:
         return engine.opaque(Procedure(_results, (axis, asked, dtype)), formula, frame)[0]
-    search = Procedure(_neighbours, (axis, asked, is_tracked))
-    neighbours, counts, *places = engine.opaque(search, formula, frame)
     if is_tracked:
-        neighbours = _again(engine, formula, frame, axis, neighbours, places[0])
+        neighbours = _again(engine, formula, frame, axis, neighbours, places)
     if asked.method in DISCRETE and q is None:
         return neighbours[..., 0]
-    given = library.cast(engine.upload(asked.fractions if q is None else q), "float64")
-    return _between(
-        engine, neighbours, ordinals_and_shares(library.module, asked.method, counts, given)[1]
-    )
+    return _between(engine, neighbours, shares)
 
 
 def _weighted_quantiles(
@@ -165,10 +177,11 @@ def _weighted_quantiles(
 ) -> Array:
     is_tracked = engine.is_tracked([formula])
     both = Node("both", (formula, weights), None, formula.width, formula.dtype)  # Never a kernel's.
-    values, *places = engine.opaque(Procedure(_weighted, (axis, asked, is_tracked)), both, frame)
+    search = Procedure(_weighted, (axis, asked, is_tracked))
     if not is_tracked:
-        return values
-    again = _again(engine, formula, frame, axis, values, places[0].clip(0, None))
+        return engine.opaque(search, both, frame)[0]
+    values, *places = located(engine, search, both, frame, axis)
+    again = _again(engine, formula, frame, axis, values, [part.clip(0, None) for part in places])
     return engine.library.module.where(places[0] < 0, values, again)
 
 
@@ -309,6 +322,7 @@ def trimmed(
 PROCEDURES: dict[str, Callable[..., Sequence[Array]]] = {
     "quantiles": _results,
     "neighbours of quantiles": _neighbours,
+    "places of quantiles": _placed,
     "weighted quantiles": _weighted,
     "cuts": _cuts,
 }

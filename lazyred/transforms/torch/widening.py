@@ -1,42 +1,36 @@
-"""Gradients of half-precision tensors, added up in float32 and rounded once.
-
-Several passes or ranks may each contribute a part, and the parts may cancel. torch adds them in
-the dtype of the tensor that the passes read, so they read a float32 copy.
-"""
+"""The float32 copy of a half-precision tensor, outside tracers."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._C._functorch import is_functorch_wrapped_tensor
-from torch.autograd import forward_ad
 
+from lazyred.arrays.for_torch import LIBRARY as TORCH
 from lazyred.operands.leaves import Origin
 from lazyred.operands.saved import save_operands, saved_operands
 from lazyred.torch_compile import hide_from_tracer
+from lazyred.transforms.half_precision import Widening
 
 
-def may_get_gradient(tensor: Tensor) -> bool:
-    # Under `vmap`, a tensor does not show that an outer `grad` follows it.
-    return is_functorch_wrapped_tensor(tensor) or (tensor.requires_grad and torch.is_grad_enabled())
+class EagerWidening(Widening):
+    def may_get_gradient(self, array: Tensor) -> bool:
+        # Under `vmap`, a tensor does not show that an outer `grad` follows it.
+        is_wanted = array.requires_grad and torch.is_grad_enabled()
+        return is_wanted or is_functorch_wrapped_tensor(array)
 
+    def is_still_a_view(self, view: Tensor, origin: Origin) -> bool:
+        """Whether its values and its gradient are the origin's. Assigning to `.data` parts them."""
+        given = origin.given
+        if is_functorch_wrapped_tensor(view) or is_functorch_wrapped_tensor(given):
+            return is_functorch_wrapped_tensor(view) and is_functorch_wrapped_tensor(given)
+        if view.grad_fn is None or (given.dtype, given.shape) != (view.dtype, origin.shape):
+            return False
+        return bool(origin.taken_from(given.detach()).data_ptr() == view.data_ptr())
 
-def is_still_a_view(view: Tensor, origin: Origin) -> bool:
-    """Whether its values and its gradient are the origin's. Assigning to `.data` parts them."""
-    given = origin.given
-    if is_functorch_wrapped_tensor(view) or is_functorch_wrapped_tensor(given):
-        return is_functorch_wrapped_tensor(view) and is_functorch_wrapped_tensor(given)
-    if view.grad_fn is None or (given.dtype, given.shape) != (view.dtype, origin.shape):
-        return False
-    return bool(origin.taken_from(given.detach()).data_ptr() == view.data_ptr())
-
-
-def widened(tensor: Tensor) -> Tensor:
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        return tensor.float()
-    apply: Any = _Widened.apply
-    copy: Tensor = apply(tensor)
-    return copy
+    def widened(self, array: Tensor) -> Any:
+        apply: Any = _Widened.apply
+        return array.float() if TORCH.is_transformed() else apply(array)
 
 
 class _Widened(torch.autograd.Function):

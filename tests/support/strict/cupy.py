@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from tests.support.strict import gpu
-from tests.support.strict.cupy_array import Device, like_numpy, ndarray, unwrapped, wrapped
+from tests.support.strict.cupy_array import Device, current, like_numpy, ndarray, unwrapped, wrapped
 
+CUDA_IN_DLPACK = 2
 _ELEMENTWISE = (
     "abs exp log log1p sqrt floor ceil log2 isfinite isnan isinf minimum maximum hypot frexp"
 )
@@ -62,12 +63,41 @@ def asnumpy(a):
     return a.get() if isinstance(a, ndarray) else np.asarray(a)
 
 
-def _current_stream(device_id=-1):
-    return SimpleNamespace(ptr=0, is_capturing=lambda: gpu.is_capturing)
+def from_dlpack(array):
+    kind, number = array.__dlpack_device__()
+    if kind != CUDA_IN_DLPACK:
+        raise TypeError("CPU arrays cannot be directly imported to CuPy")
+    return ndarray(np.asarray(getattr(array, "held", array)), number)
+
+
+class Stream:
+    def __init__(self, ptr):
+        self.ptr = ptr
+
+    @classmethod
+    def from_external(cls, foreign):
+        version, ptr = foreign.__cuda_stream__()
+        assert version == 0
+        return cls(ptr)
+
+    def __enter__(self):
+        self._previous, current.stream = current.stream, self.ptr
+
+    def __exit__(self, *exception):
+        current.stream = self._previous
+
+    def is_capturing(self):
+        return gpu.is_capturing
+
+    def synchronize(self):
+        gpu.wait("a stream")
 
 
 cuda = SimpleNamespace(
-    Device=Device, get_current_stream=_current_stream, runtime=SimpleNamespace(is_hip=False)
+    Device=Device,
+    Stream=Stream,
+    get_current_stream=lambda device_id=-1: Stream(current.stream),
+    runtime=SimpleNamespace(is_hip=False),
 )
 
 

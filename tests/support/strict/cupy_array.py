@@ -11,6 +11,7 @@ from tests.support.strict import gpu
 
 class _Current(threading.local):
     device = 0
+    stream = 0
 
 
 current = _Current()

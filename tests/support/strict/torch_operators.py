@@ -1,10 +1,11 @@
 """Follows which tensors are on the GPU through torch's operators, and applies CUDA's rules."""
 
 import torch
-from torch._C import _functorch
+from torch._C import DispatchKey, DispatchKeySet, _functorch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
+from lazyred.arrays import library_named
 from tests.support.strict import gpu
 
 CPU, GPU, EITHER = "cpu", "cuda", "either"
@@ -73,6 +74,11 @@ class CudaRules(TorchDispatchMode):
         name, keywords = operator.overloadpacket.__name__.rstrip("_"), keywords or {}
         if name == "set":  # The tensor takes the place of its new storage.
             return operator(*arguments, **keywords)
+        if operator.namespace == "lazyred":
+            if library_named("torch").is_recorded():
+                return tree_map(lambda result: placed(result, GPU), operator(*arguments))
+            with self:  # The rules apply to what it does inside.
+                return operator.redispatch(DispatchKeySet(DispatchKey.CPU), *arguments, **keywords)
         inputs = _tensors((arguments, keywords))
         places = {place_of(tensor) for tensor in inputs}
         if name == "copy" and places == {CPU, GPU}:

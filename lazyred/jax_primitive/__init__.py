@@ -1,0 +1,1 @@
+"""Passes, scans and solves as one primitive of JAX."""

@@ -1,1 +1,0 @@
-"""Passes as operations of JAX."""
