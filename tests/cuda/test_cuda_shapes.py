@@ -119,6 +119,21 @@ def test_the_width_is_split(cuda_target, rows, columns, width):
     check_ranking(cuda_target, x, y, min(columns, 10), shared_rows=1, splits_width=True)
 
 
+def test_a_split_width_with_more_operations_than_any_tile_is_for(cuda_target):
+    def chained(x, y):
+        terms = x - y
+        for _ in range(21):
+            terms = terms * x - y
+        return terms
+
+    x, y = (points / 8 for points in clouds(3, 2, 200))
+    formula = chained(x_i := cuda_target.i(x), cuda_target.j(y)).sum(-1) * x_i
+    with tuned(SMALL) as variants:
+        sums = formula.sum(1)
+    assert variants[0].splits_width
+    assert_close(sums, chained(x[:, None].astype("float64"), y).sum((1, 2))[:, None] * x, 1e-5)
+
+
 def test_two_split_widths_in_batches_of_doubles(cuda_target):
     x, y = normal(2, 5, 300, dtype="float64"), normal(2, 150, 300, dtype="float64")
     u, v = (cuda_target.i(x[..., :70]), cuda_target.j(y[:1, :, 100:170]))

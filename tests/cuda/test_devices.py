@@ -88,6 +88,10 @@ def test_arrays_that_were_loaded_onto_different_devices_are_refused(torch_device
     formula = torch_device_target.squared_distances(*POINTS)
     with pytest.raises(ValueError, match="for the CPU holds an array on GPU 0"):
         saved_and_loaded(formula, all_but_x_to_the_cpu).sum(1)
+    reduction = saved_and_loaded(formula.sum(1, call=False), all_but_x_to_the_cpu)
+    for _ in range(3):  # A third call would be a prepared one.
+        with pytest.raises(ValueError, match="for the CPU holds an array on GPU 0"):
+            reduction()
 
 
 def test_a_released_pickle_that_kept_its_device_is_refused(torch_device_target, monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 
 import lazyred
 from lazyred import Vi, Vij, Vj
+from lazyred.numpy import cluster
 from lazyred.runtime.placement import Placement
 from tests.support.dense import clouds, lattice
 from tests.support.public_calls import REDUCTIONS
@@ -145,6 +146,11 @@ def test_values_of_more_pairs_than_an_index_can_number(name, width, monkeypatch)
     expected = jax.value_and_grad(loss, (0, 1))(*map(jnp.asarray, at))
     monkeypatch.setattr(lazyred.arrays.library_named("jax"), "largest_index", lambda: 7)
     assert_alike(jax.jit(jax.value_and_grad(loss, (0, 1)))(*at), expected)
+
+
+def test_clusters_are_sorted_stably():
+    points, labels = cluster.sort_clusters(jnp.arange(4.0), jnp.array([1, 0, 1, 0]))
+    assert (points.tolist(), labels.tolist()) == ([1, 3, 0, 2], [0, 0, 1, 1])
 
 
 def test_64_bits():

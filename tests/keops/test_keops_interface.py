@@ -112,6 +112,14 @@ def test_placeholders_mix_with_arrays_in_any_reduction():
         formula[:1, :]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_quantile_by_a_method_takes_its_dtype_from_the_placeholder_s_array(dtype):
+    x = X[:, :1].astype(dtype)
+    result = Vi(0, 1).quantile(0.3, 0, method="hazen")(x)
+    assert result.dtype == dtype
+    assert_close(result, np.quantile(x, 0.3, method="hazen", keepdims=True), 1e-6)
+
+
 def test_complex_placeholders_take_complex_arrays_or_pairs():
     z, w = (normal(n, 4).view("complex64") for n in (5, 6))
     quotients = (ComplexLazyTensor((0, 4, 0)) / Vj(w)).sum(1)

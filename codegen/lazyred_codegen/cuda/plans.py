@@ -164,7 +164,7 @@ def _staging_plan(blocks: Iterable[Block], each_steps_terms: Sequence[Terms]) ->
 
 def width_split_plan(program: Program, tuning: Tuning) -> StagingPlan:
     terms = [program.wide_terms(step.args) for step in contractions(program)]
-    return _staging_plan(_allowed(tuning.width_split, program), terms)
+    return _staging_plan(_allowed(tuning.width_split, program) or tuning.width_split[-1:], terms)
 
 
 def one_sided_plan(program: Program, tuning: Tuning) -> StagingPlan:
