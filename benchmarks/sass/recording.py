@@ -8,9 +8,9 @@ from unittest import mock
 from lazyred.runtime import cpu, nvrtc
 from lazyred.runtime.executor import Executor, Launch, Space
 from lazyred.runtime.placement import Placement
+from lazyred_codegen.arithmetic import round_up
 from lazyred_codegen.cuda import plans
 from lazyred_codegen.cuda.launches import Grid, Launches, geometry_for, launches_for
-from lazyred_codegen.skeletons.plan import round_up
 
 MULTIPROCESSORS = 132
 _REGISTERS, _SHARED_BYTES, _THREADS, _BLOCKS = 65536, 228 * 1024, 2048, 32

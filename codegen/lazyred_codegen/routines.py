@@ -6,7 +6,6 @@ with its SIMD lanes, or a GPU's warp.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain
 from typing import Annotated, Any, TypeVar
 
@@ -25,15 +24,12 @@ Real = Annotated[Any, "float64"]
 """In a record of numbers, one that is no integer."""
 
 
-class _LanesOnly(Program):
-    """Tells a target the dtype of its lanes. A launch gives an item's cost as its columns."""
+class WithoutFormula(Program):
+    """Tells a target the dtype of its lanes, and a scheduler the cost of one place."""
 
-    def __init__(self, dtype: str) -> None:
+    def __init__(self, dtype: str, work_per_pair: int) -> None:
         super().__init__([literal(0, dtype)], tiled=False)
-
-    @cached_property
-    def work_per_pair(self) -> int:
-        return 1
+        self.work_per_pair = work_per_pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +43,11 @@ class Routine(Computation):
 
 
 def routine(emit: EmitItem, signature: Signature, lane_dtype: str = "float32") -> Routine:
-    """On a CPU, a team has as many lanes as a register has of `lane_dtype`."""
-    return Routine(_LanesOnly(lane_dtype), signature, emit=emit)
+    """On a CPU, a team has as many lanes as a register has of `lane_dtype`.
+
+    A launch gives an item's cost as its columns.
+    """
+    return Routine(WithoutFormula(lane_dtype, 1), signature, emit=emit)
 
 
 def _dtypes(record: type[tuple[Any, ...]]) -> tuple[str, ...]:
@@ -94,6 +93,16 @@ def is_open(gate: Value) -> Value:
     with builder.when(~gate.equals(0)):
         answer.set(builder.pointer(gate, "int64")[0] > 0)
     return answer.get()
+
+
+def median(a: Value, b: Value, c: Value) -> Value:
+    builder = a.builder
+    return builder.maximum(builder.minimum(a, b), builder.minimum(builder.maximum(a, b), c))
+
+
+def pivot_places(seed: Value, count: Value) -> list[Value]:
+    """Three scrambled ones, since sorted and periodic data would defeat fixed ones."""
+    return [((seed >> bits) & 0xFFFF) * count >> 16 for bits in (16, 32, 48)]
 
 
 def of_members(array: Pointer) -> Pointer:

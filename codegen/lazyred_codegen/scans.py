@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 
+from lazyred_codegen.arithmetic import ceil_div
 from lazyred_codegen.computation import Computation, Target
 from lazyred_codegen.dtypes import ITEM_BYTES
-from lazyred_codegen.formula.graph import literal
 from lazyred_codegen.kernel.arguments import Arguments
-from lazyred_codegen.kernel.program import Program
 from lazyred_codegen.kernel.values import Value
-from lazyred_codegen.skeletons.plan import SizeClass, Source, ceil_div
+from lazyred_codegen.routines import WithoutFormula
+from lazyred_codegen.skeletons.plan import SizeClass, Source
 from lazyred_codegen.skeletons.scan import ChunkWalk, Scan, Traversal
 
 LONGEST_CHUNK = 16
@@ -18,18 +17,6 @@ LONGEST_CHUNK = 16
 
 Along an outer axis, a chunk also reads from this many places at once: caches prefetch no more.
 """
-
-
-class _ChunkProgram(Program):
-    """Tells a target the dtype, and a scheduler the cost of one place, which is a whole chunk."""
-
-    def __init__(self, scan: Scan) -> None:
-        super().__init__([literal(0, scan.dtype)], tiled=False)
-        self._parts = scan.parts
-
-    @cached_property
-    def work_per_pair(self) -> int:
-        return 4 * self._parts * LONGEST_CHUNK
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +33,8 @@ class ScanComputation(Computation):
 
 
 def prepare(scan: Scan) -> ScanComputation:
-    return ScanComputation(_ChunkProgram(scan), scan.signature, scan=scan)
+    of_a_chunk = WithoutFormula(scan.dtype, 4 * scan.parts * LONGEST_CHUNK)
+    return ScanComputation(of_a_chunk, scan.signature, scan=scan)
 
 
 def traversals(

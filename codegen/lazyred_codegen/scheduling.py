@@ -6,13 +6,13 @@ the same with any number of threads, and on any GPU. A GPU's calls are cut in `c
 
 from typing import NamedTuple
 
+from lazyred_codegen.arithmetic import ceil_div, next_power_of_two, round_up
 from lazyred_codegen.computation import Computation
 from lazyred_codegen.kernel.arguments import Geometry
 from lazyred_codegen.kernel.program import Program
 from lazyred_codegen.reducers import Reducer
-from lazyred_codegen.reducers.ranking import capacity_for
 from lazyred_codegen.routines import Routine
-from lazyred_codegen.skeletons.plan import Plan, ceil_div, round_up
+from lazyred_codegen.skeletons.plan import Plan
 
 _CPU_TASKS = 64
 _CPU_TASK_WORK = 2_000_000
@@ -97,7 +97,7 @@ def _for_items(sizes: Sizes) -> Geometry:
         row_blocks=row_blocks,
         task_rows=task_rows,
         K=sizes.K,
-        capacity=capacity_for(sizes.K),
+        capacity=next_power_of_two(sizes.K),
         pool=sizes.pool,
     )
 

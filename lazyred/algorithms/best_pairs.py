@@ -16,8 +16,8 @@ from lazyred.operands.blocks import Pick, restricted
 from lazyred.passes import Kind
 from lazyred.passes.joins import best_of
 from lazyred.sparse.ranges import Ranges
+from lazyred_codegen.arithmetic import ceil_div
 from lazyred_codegen.formula.graph import COLUMN, ROW, Node
-from lazyred_codegen.skeletons.plan import ceil_div
 
 FEW_CANDIDATES = 1 << 18
 """Up to here in each batch entry, every row offers all that it could contribute."""

@@ -14,6 +14,7 @@ import numpy as np
 from lazyred.arrays import Array
 from lazyred.engines import Engine
 from lazyred.operands import number_leaf
+from lazyred_codegen.arithmetic import next_power_of_two
 from lazyred_codegen.dtypes import greatest, is_float, least
 from lazyred_codegen.formula.graph import Node, elementwise, literal, where
 from lazyred_codegen.formula.structure import look_up
@@ -52,7 +53,7 @@ class _Line(NamedTuple):
 
 
 def _table_length(count: int) -> int:
-    return max(_SHORTEST_TABLE, 1 << (count - 1).bit_length())
+    return max(_SHORTEST_TABLE, next_power_of_two(count))
 
 
 def _thresholds(edges: Array, dtype: str) -> tuple[Array, float]:

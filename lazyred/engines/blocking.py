@@ -6,9 +6,9 @@ from math import prod
 from typing import Any
 
 from lazyred.operands import Frame
+from lazyred_codegen.arithmetic import ceil_div
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.graph import COLUMN, ROW, Node
-from lazyred_codegen.skeletons.plan import ceil_div
 
 _ROWS, _COLUMNS = -2, -1
 

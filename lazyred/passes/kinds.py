@@ -7,6 +7,7 @@ from functools import cache
 from lazyred.passes import outputs
 from lazyred.passes.joins import Combine, KeepBest, KeepPools, ReduceAgain
 from lazyred.passes.records import Derivative, Kind
+from lazyred_codegen.arithmetic import next_power_of_two
 from lazyred_codegen.computation import Job
 from lazyred_codegen.formula.graph import Node, components, elementwise, where
 from lazyred_codegen.formula.structure import concat, look_up, take
@@ -152,7 +153,7 @@ _FEWEST_SLOTS = 64
 
 
 def slots_for(bins: int) -> int:
-    return max(_FEWEST_SLOTS, 1 << (bins - 1).bit_length())
+    return max(_FEWEST_SLOTS, next_power_of_two(bins))
 
 
 class _Binned(Derivative):

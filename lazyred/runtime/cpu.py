@@ -11,6 +11,7 @@ from lazyred.runtime.cache import Kernel, Memo, kernel_for
 from lazyred.runtime.executor import Compiler, Executor, Launch, Space
 from lazyred.torch_compile import hide_from_tracer
 from lazyred_codegen import scheduling
+from lazyred_codegen.arithmetic import round_up
 from lazyred_codegen.computation import Computation
 from lazyred_codegen.cpu.entry import CANCELLED, ENTRY, FINISHING, NEXT_TASK
 from lazyred_codegen.cpu.machine import Cpu
@@ -18,7 +19,7 @@ from lazyred_codegen.cpu.multipliers import multiplier_for
 from lazyred_codegen.cpu.target import CpuTarget
 from lazyred_codegen.filtering.multipliers import Multiplier
 from lazyred_codegen.reducers.ranking import sorting_work
-from lazyred_codegen.skeletons.plan import SizeClass, Source, round_up
+from lazyred_codegen.skeletons.plan import SizeClass, Source
 
 # In operations, of which a core does some 10^10 a second.
 _WORTH_A_THREAD = 3_000_000

@@ -12,13 +12,13 @@ from lazyred.runtime import room, threads
 from lazyred.runtime.cache import Memo
 from lazyred.runtime.executor import Compiler, Shape
 from lazyred.runtime.routines import Call, Launcher
+from lazyred_codegen.arithmetic import ceil_div, round_up
 from lazyred_codegen.computation import Computation
 from lazyred_codegen.dtypes import ITEM_BYTES, is_float
 from lazyred_codegen.routines import Routine, routine, with_numbers
 from lazyred_codegen.selection import networks
 from lazyred_codegen.selection.lines import PADDING, Lines, Selection
 from lazyred_codegen.selection.questions import Selecting
-from lazyred_codegen.skeletons.plan import ceil_div, round_up
 
 SCRATCH_BYTES = 256 << 20
 """For the lines of all teams. One team always gets its own."""

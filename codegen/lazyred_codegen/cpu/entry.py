@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from lazyred_codegen.arithmetic import round_up
 from lazyred_codegen.cpu.instructions import Module
 from lazyred_codegen.cpu.llvm import LlvmBuilder
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.kernel.values import Pointer, Value, ValueLike
-from lazyred_codegen.skeletons.plan import round_up
 
 ENTRY = "kernel"
 """Its arguments: the table, the shared words, and this thread's scratch."""

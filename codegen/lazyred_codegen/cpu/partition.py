@@ -13,7 +13,7 @@ from lazyred_codegen.cpu.llvm import LlvmBuilder
 from lazyred_codegen.dtypes import same_size_integer
 from lazyred_codegen.kernel.arguments import Arguments, Signature
 from lazyred_codegen.kernel.values import Pointer, Value
-from lazyred_codegen.routines import Routine, numbers, routine, with_numbers
+from lazyred_codegen.routines import Routine, median, numbers, pivot_places, routine, with_numbers
 from lazyred_codegen.skeletons.tasks import Span
 
 PADDING = 48
@@ -145,13 +145,8 @@ class _Partition:
         seed = builder.variable_from(span.first)
         for leave_if in builder.repeat():
             scalars, candidates = builder.pointer(source.get(), self._dtype), count.get()
-            # Scrambled places, since sorted and periodic data would defeat fixed ones.
             seed.set(seed.get() * 6364136223846793005 + 1442695040888963407)
-            places = [((seed.get() >> bits) & 0xFFFF) * candidates >> 16 for bits in (16, 32, 48)]
-            a, b, c = (scalars[place] for place in places)
-            pivot.set(
-                builder.maximum(builder.minimum(a, b), builder.minimum(builder.maximum(a, b), c))
-            )
+            pivot.set(median(*(scalars[place] for place in pivot_places(seed.get(), candidates))))
             line, whole = scalars.across_lanes(), Span(builder.offset(0), candidates)
             lesser = builder.variable(0, "int64")
             equals.set(0)

@@ -9,7 +9,7 @@ from lazyred_codegen.cpu.llvm import LlvmBuilder
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.formula.graph import COLUMN, ROW, Node, walk
 from lazyred_codegen.kernel.evaluate import Place, always
-from lazyred_codegen.kernel.program import Part, is_contraction
+from lazyred_codegen.kernel.program import Part
 from lazyred_codegen.kernel.values import Pointer, Value
 from lazyred_codegen.skeletons.reduction import Index, Skeleton, Window, strided
 from lazyred_codegen.skeletons.tasks import Span
@@ -96,7 +96,7 @@ class CpuSkeleton(Skeleton):
 
     def _stepped(self, row: Value, column: Value) -> Place:
         """A long row has no buffers, so its steps are computed at each place."""
-        for step in filter(is_contraction, self.program.steps):
+        for step in self.program.contractions:
             contract(self.evaluator, step, Place(row, column))
         return Place(row, column)
 

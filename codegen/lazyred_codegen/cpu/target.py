@@ -41,7 +41,6 @@ class CpuTarget:
     cpu: Cpu
     cuts_sweeps: bool = True
 
-    few_rows = 32
     long_rows = (4, 256)
     """The most rows, and the fewest columns, of that size class."""
 
@@ -49,7 +48,7 @@ class CpuTarget:
 
     def row_limit(self, program: Program) -> int:
         """The most rows that count as few."""
-        return self.few_rows
+        return 32
 
     def streams_columns(self, computation: Computation) -> bool:
         """Whether a wide formula has a kernel for long rows, in which no lane is idle."""

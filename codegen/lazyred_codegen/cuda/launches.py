@@ -7,6 +7,7 @@ and rankings are the same however they are split, so their blocks are fitted to 
 import struct
 from typing import NamedTuple
 
+from lazyred_codegen.arithmetic import ceil_div, next_power_of_two, round_up
 from lazyred_codegen.computation import Computation
 from lazyred_codegen.cuda import plans
 from lazyred_codegen.cuda.entries import (
@@ -23,9 +24,8 @@ from lazyred_codegen.cuda.width_split import block_sum_bytes, most_sum_blocks
 from lazyred_codegen.kernel.arguments import Geometry
 from lazyred_codegen.kernel.program import Program
 from lazyred_codegen.reducers import Reducer
-from lazyred_codegen.reducers.ranking import capacity_for
 from lazyred_codegen.scheduling import SPLIT_STATE, Cutter, Sizes
-from lazyred_codegen.skeletons.plan import Plan, SizeClass, ceil_div, round_up, workspace_bytes
+from lazyred_codegen.skeletons.plan import Plan, SizeClass, workspace_bytes
 
 _GLOBAL_WORKSPACE = 256 << 20
 _EVEN_WAVES = 4
@@ -102,7 +102,7 @@ def geometry_for(
     if computation.reducer is None:
         places = sizes.batch * sizes.rows * sizes.columns
         geometry = Geometry(sizes.rows, sizes.columns, program.width, tasks=places)
-        return geometry._replace(K=sizes.K, capacity=capacity_for(sizes.K), pool=sizes.pool)
+        return geometry._replace(K=sizes.K, capacity=next_power_of_two(sizes.K), pool=sizes.pool)
     reducer = plans.reducer_for(computation.reducer, plan, variant)
     by_threads = variant.shared_rows and not isinstance(reducer, RankingByWarp)
     cutter = (_CutterOfThreads if by_threads else Cutter)(program, reducer, plan, sizes)

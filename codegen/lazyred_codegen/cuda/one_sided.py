@@ -13,7 +13,7 @@ from lazyred_codegen.kernel.evaluate import (
     SUM_BLOCK,
     Evaluator,
     Place,
-    Provider,
+    always,
     fold_combine,
     fold_identity,
 )
@@ -30,8 +30,8 @@ def _is_streamed(node: Node) -> bool:
 def staged_terms(program: Program) -> dict[Node, Terms]:
     """For each sum along a column, the vectors that it reads. Those of no index count as a row."""
     found = {}
-    for step in program.steps:
-        if is_contraction(step) and step.axes == COLUMN:
+    for step in program.contractions:
+        if step.axes == COLUMN:
             read = [n for n in walk(step.args, _is_streamed) if n.width > 1 and not _is_streamed(n)]
             found[step] = Terms(
                 of_rows=tuple(term for term in read if not term.axes),
@@ -47,10 +47,6 @@ def can_be_staged(program: Program) -> bool:
         return False
     staged = [term for terms in staged_terms(program).values() for term in terms.of_columns]
     return not any(node.axes and node in program.steps for node in walk(staged))
-
-
-def _constantly(value: Value) -> Provider:
-    return lambda _: value
 
 
 def emit_column_sums(
@@ -82,7 +78,7 @@ def emit_column_sums(
         for summed in Span(zero, arguments.width_of(step.args[0])).pieces(SUM_BLOCK):
             (block_sum,) = contraction.sums(summed, [place])
             total.set(fold_combine(step, total.get(), block_sum.get()))
-        evaluator.provide(step, place, _constantly(total.get()))
+        evaluator.provide(step, place, always(total.get()))
     root = program.roots[0]
     output = arguments.pointer("output0", root.dtype) + (batch * total_columns + first)
     output.store(builder.thread, evaluator.value(root, 0, place), builder.thread < columns.length)

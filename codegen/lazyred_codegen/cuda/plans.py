@@ -9,7 +9,6 @@ from lazyred_codegen.cuda.selection import RankingByWarp
 from lazyred_codegen.cuda.source import PACK, WARP
 from lazyred_codegen.cuda.tuning import Block, Tuning
 from lazyred_codegen.cuda.variants import Variant
-from lazyred_codegen.cuda.width_split import contractions
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.formula.graph import COLUMN, PAIR, Node
 from lazyred_codegen.kernel.program import Program, Terms
@@ -19,8 +18,8 @@ from lazyred_codegen.skeletons.plan import (
     Plan,
     SizeClass,
     Tile,
-    room,
     rows_that_fit,
+    staged_bytes,
     workspace_bytes,
 )
 
@@ -151,19 +150,14 @@ def _staging_plan(blocks: Iterable[Block], each_steps_terms: Sequence[Terms]) ->
     """The first that fits. The variants admit no more terms than the last has room for."""
     for block in blocks:
         plan = _contraction_plan(SizeClass.FEW_ROWS, block)
-        of_rows, of_columns = plan.staged_elements
-        shared_bytes = max(
-            sum(room(term, of_rows) for term in terms.of_rows)
-            + sum(room(term, of_columns) for term in terms.of_columns)
-            for terms in each_steps_terms
-        )
+        shared_bytes = max(staged_bytes(t, *plan.staged_elements) for t in each_steps_terms)
         if shared_bytes <= _UNASKED_SHARED:
             break
     return StagingPlan(plan, shared_bytes)
 
 
 def width_split_plan(program: Program, tuning: Tuning) -> StagingPlan:
-    terms = [program.wide_terms(step.args) for step in contractions(program)]
+    terms = [program.wide_terms(step.args) for step in program.contractions]
     return _staging_plan(_allowed(tuning.width_split, program) or tuning.width_split[-1:], terms)
 
 

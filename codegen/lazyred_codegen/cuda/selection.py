@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from lazyred_codegen.arithmetic import next_power_of_two, round_up
 from lazyred_codegen.cuda.source import WARP, CudaBuilder, cuda_builder
 from lazyred_codegen.dtypes import ITEM_BYTES, greatest, least
 from lazyred_codegen.kernel.values import Value, ValueLike
 from lazyred_codegen.reducers.base import Cell, Field, Update, Write
 from lazyred_codegen.reducers.ranking import Entry, Ranking, choose, read_entry, write_entry
-from lazyred_codegen.skeletons.plan import round_up
 
 LARGEST_K = 2048
 """So that the last sort fits the shared memory that any GPU gives unasked."""
@@ -140,7 +140,7 @@ class RankingByWarp(Ranking):
 
     def sorting_bytes(self, count: int) -> int:
         """The shared memory that `finish` needs."""
-        slots = max(WARP, 1 << (count - 1).bit_length())
+        slots = max(WARP, next_power_of_two(count))
         return slots * (ITEM_BYTES[self.key_dtype] + ITEM_BYTES[self.index_dtype])
 
     def start(self, cell: Cell) -> None:

@@ -81,9 +81,9 @@ def pack_alignment(dtype: str) -> int:
 class CudaBuilder(Builder):
     """Writes the body of an entry point, in C++ whose every operation has a defined result.
 
-    A formula's integers are all int64, and wrap as NumPy's do. Since signed overflow is undefined,
-    int64 is computed as unsigned, which costs addresses nothing. Counters are int32 and must not
-    overflow: the compiler needs that promise to widen them for free.
+    A formula's int64 wraps as NumPy's does. Since signed overflow is undefined, it is computed as
+    unsigned, which costs addresses nothing. int32 must not overflow, in counters or in short sums:
+    the compiler needs that promise to widen it for free.
     """
 
     lanes = 1

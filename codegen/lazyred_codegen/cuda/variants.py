@@ -3,16 +3,17 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from lazyred_codegen.arithmetic import ceil_div
 from lazyred_codegen.computation import Computation
 from lazyred_codegen.cuda.one_sided import can_be_staged, staged_terms
 from lazyred_codegen.cuda.selection import LARGEST_K
 from lazyred_codegen.cuda.tuning import Tuning
-from lazyred_codegen.cuda.width_split import block_sum_bytes, contractions
+from lazyred_codegen.cuda.width_split import block_sum_bytes
 from lazyred_codegen.formula.graph import walk
-from lazyred_codegen.kernel.program import Terms, is_contraction
+from lazyred_codegen.kernel.program import Terms
 from lazyred_codegen.reducers.ranking import Ranking, RankingInMemory
 from lazyred_codegen.scheduling import SPLIT_STATE, Sizes
-from lazyred_codegen.skeletons.plan import SizeClass, ceil_div
+from lazyred_codegen.skeletons.plan import SizeClass
 
 _MOST_TERMS = 16
 """Even as doubles, that many fit the shared memory of the smallest blocks that only contract."""
@@ -44,7 +45,7 @@ def _can_stage_one_side(computation: Computation, tuning: Tuning) -> bool:
 
 def _can_share_rows(computation: Computation, tuning: Tuning) -> bool:
     program = computation.program
-    if program.has_wide_output or not all(map(is_contraction, program.steps)):
+    if program.has_wide_output or program.steps != program.contractions:
         return False
     if not isinstance(computation.reducer, Ranking):
         return tuning.shares_rows and not program.is_narrow
@@ -60,7 +61,7 @@ def _ranks_many(computation: Computation) -> bool:
 
 def _can_split_width(computation: Computation, tuning: Tuning) -> bool:
     program = computation.program
-    steps = contractions(program)
+    steps = program.contractions
     if not tuning.splits_width or computation.signature.is_sparse:
         return False
     if all(step.args[0].width < tuning.narrowest_split for step in steps):

@@ -6,27 +6,24 @@ in their order, which is what a single thread would have done, so the bits stay.
 
 from typing import TypeVar
 
+from lazyred_codegen.arithmetic import ceil_div
 from lazyred_codegen.cuda.contraction import Allotter, Contraction
 from lazyred_codegen.cuda.source import cuda_builder
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.kernel.arguments import Arguments
 from lazyred_codegen.kernel.evaluate import SUM_BLOCK, Evaluator, Place, fold_combine
-from lazyred_codegen.kernel.program import Program, is_contraction
+from lazyred_codegen.kernel.program import Program
 from lazyred_codegen.kernel.values import Pointer, Value
-from lazyred_codegen.skeletons.plan import Plan, ceil_div
+from lazyred_codegen.skeletons.plan import Plan
 from lazyred_codegen.skeletons.tasks import Span
 
 _Count = TypeVar("_Count", int, Value)
 _LOADS_IN_FLIGHT = 16
 
 
-def contractions(program: Program) -> list[Node]:
-    return [step for step in program.steps if is_contraction(step)]
-
-
 def most_sum_blocks(program: Program) -> int:
-    return max(ceil_div(step.args[0].width, SUM_BLOCK) for step in contractions(program))
+    return max(ceil_div(step.args[0].width, SUM_BLOCK) for step in program.contractions)
 
 
 def _step_bytes(step: Node, width: _Count, pairs: _Count) -> _Count:
@@ -36,7 +33,7 @@ def _step_bytes(step: Node, width: _Count, pairs: _Count) -> _Count:
 
 def block_sum_bytes(program: Program, pairs: int) -> int:
     """For one batch entry."""
-    return sum(_step_bytes(step, step.args[0].width, pairs) for step in contractions(program))
+    return sum(_step_bytes(step, step.args[0].width, pairs) for step in program.contractions)
 
 
 class BlockSums:
@@ -47,7 +44,7 @@ class BlockSums:
         self._pairs = arguments["rows"] * arguments["columns"]
         self._offsets: dict[Node, Value] = {}
         entry_bytes = arguments.builder.constant(0, "int64")
-        for step in contractions(program):
+        for step in program.contractions:
             self._offsets[step] = entry_bytes
             entry_bytes += _step_bytes(step, arguments.width_of(step.args[0]), self._pairs)
         start = arguments["tasks"] * arguments["state_bytes"] + batch * entry_bytes
@@ -79,7 +76,7 @@ def emit_block_sums(
         first, number = (number % count).to("int64") * size, number // count
         return Span(first, builder.minimum(first + size, total))
 
-    steps = contractions(program)
+    steps = program.contractions
     widest = arguments.width_of(steps[0].args[0])
     for step in steps[1:]:
         widest = builder.maximum(widest, arguments.width_of(step.args[0]))

@@ -8,7 +8,7 @@ from lazyred_codegen.formula.graph import COLUMN, ROW
 from lazyred_codegen.kernel.arguments import Arguments
 from lazyred_codegen.kernel.evaluate import Evaluator, Place
 from lazyred_codegen.kernel.values import Value
-from lazyred_codegen.routines import each_member, numbers
+from lazyred_codegen.routines import each_member, median, numbers
 
 COMPONENTS_OF_AN_ITEM = 64
 _POINTS_OF_A_MEAN = 16
@@ -50,9 +50,6 @@ def emit_centres(product: Product, arguments: Arguments, batch: Value, item: Val
                     value = evaluator.value(product.side(axis), component, place)
                     total.set(total.get() + builder.select(abs(value) < inf, value, 0))
                 means[sample * builder.lanes] = total.get() * (1 / _POINTS_OF_A_MEAN)
-            a, b, c = (means[sample * builder.lanes] for sample in range(3))
-            median = builder.maximum(
-                builder.minimum(a, b), builder.minimum(builder.maximum(a, b), c)
-            )
+            centre = median(*(means[sample * builder.lanes] for sample in range(3)))
             line = centres + given.width * int(axis == COLUMN)
-            builder.write_element(line, [(component, builder.offset(1))], median)
+            builder.write_element(line, [(component, builder.offset(1))], centre)

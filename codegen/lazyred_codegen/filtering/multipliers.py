@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from lazyred_codegen.arithmetic import ceil_div
 from lazyred_codegen.formula.graph import ROW
 from lazyred_codegen.kernel.builder import Builder
 from lazyred_codegen.kernel.fragments import Fragment, MatrixInstruction
 from lazyred_codegen.kernel.values import Pointer, Value, Variable
-from lazyred_codegen.skeletons.plan import Tile, ceil_div
+from lazyred_codegen.skeletons.plan import Tile
 
 CODES_IN_A_WORD = 4
 _TILES_AHEAD = 2

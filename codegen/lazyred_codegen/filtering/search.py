@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from lazyred_codegen.bounds.formulas import Intervals, bounds
 from lazyred_codegen.bounds.intervals import Interval, exactly
-from lazyred_codegen.dtypes import ITEM_BYTES, greatest, least
+from lazyred_codegen.dtypes import greatest, least
 from lazyred_codegen.filtering.codes import Coder, Coding, Panel
 from lazyred_codegen.filtering.facts import Facts, bound
 from lazyred_codegen.filtering.mail import Mail
@@ -25,10 +25,9 @@ from lazyred_codegen.filtering.subjects import Subject
 from lazyred_codegen.formula.graph import COLUMN, ROW, Node
 from lazyred_codegen.kernel.arguments import Arguments
 from lazyred_codegen.kernel.evaluate import Evaluator, Place
-from lazyred_codegen.kernel.program import is_contraction
 from lazyred_codegen.kernel.values import Pointer, Value, ValueLike
 from lazyred_codegen.pruning.terms import provide_components
-from lazyred_codegen.reducers.base import Cell, Owner
+from lazyred_codegen.reducers.base import Cell, Owner, field_offsets
 from lazyred_codegen.routines import is_open, numbers, of_members
 from lazyred_codegen.skeletons.tasks import Span
 
@@ -85,10 +84,7 @@ class _States:
     def cell(self, first: Value, split: ValueLike) -> Cell:
         """For a team's rows from `first` on."""
         arguments, builder, given = self._arguments, first.builder, self._given
-        offsets: list[ValueLike] = [0]
-        for field in self._reducer.fields:
-            slots = field.slots * arguments["capacity"] if field.per_capacity else field.slots
-            offsets.append(offsets[-1] + slots * ITEM_BYTES[field.dtype])
+        offsets = field_offsets(self._reducer.fields, arguments, 1)
         start = given.states + (self.first_row(split) + first) * offsets[-1]
         fields = [
             of_members(builder.pointer(start + offset * builder.team_size, field.dtype))
@@ -331,9 +327,8 @@ class Search:
         position = first + builder.member("int32")
         row, column = (array[builder.minimum(position, stop - 1)] for array in self._queue)
         place = Place(given.rows.source(row), given.columns.source(column))
-        for step in subject.program.steps:
-            if is_contraction(step):
-                self._contract(evaluator, step, place)
+        for step in subject.program.contractions:
+            self._contract(evaluator, step, place)
         inputs = {root: evaluator.value(root, 0, place) for root in subject.program.roots}
         watched = [exactly(inputs[root]) for root in subject.watched]
         passes = subject.sieve.passes(watched, self._limits[row]) & (position < stop)

@@ -9,7 +9,7 @@ from lazyred_codegen.filtering.multipliers import WIDEST
 from lazyred_codegen.filtering.products import Product, product_of
 from lazyred_codegen.filtering.sieves import Sieve, sieve_for
 from lazyred_codegen.formula.graph import COLUMN, ROW, Node, walk
-from lazyred_codegen.kernel.program import NARROW, Program, is_contraction
+from lazyred_codegen.kernel.program import NARROW, Program
 from lazyred_codegen.pruning.terms import Component, vanishing_parts
 from lazyred_codegen.reducers import Reducer
 
@@ -41,7 +41,7 @@ def subject_of(computation: Computation) -> Subject | str:
     program, reducer = computation.program, computation.reducer
     if reducer is None or (sieve := sieve_for(reducer, program.roots)) is None:
         return "this reduction needs every pair"
-    contractions = [step for step in program.steps if is_contraction(step)]
+    contractions = program.contractions
     watched = sieve.watched(program.roots)
     if len(contractions) != 1 or program.width > 1 or any(s.width > 1 for s in program.steps):
         return NO_PRODUCT

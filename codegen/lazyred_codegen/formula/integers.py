@@ -1,6 +1,6 @@
 """Bits, changes of dtype, and sums that need no more than 32 bits.
 
-Every integer is computed as an int64, so what depends on its stored dtype takes that by name.
+Integers are loaded as int64, so what depends on its stored dtype takes that by name.
 """
 
 from collections.abc import Callable

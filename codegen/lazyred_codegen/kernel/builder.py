@@ -125,6 +125,11 @@ class Builder(ABC):
         key = ("select", a.dtype, a.varying, condition.text, a.text, b.text)
         return self.once(key, lambda: self.emit_select(condition, a, b))
 
+    def select_each(
+        self, condition: Value, chosen: Sequence[Value], otherwise: Sequence[Value]
+    ) -> list[Value]:
+        return [self.select(condition, *pair) for pair in zip(chosen, otherwise, strict=True)]
+
     def cast(self, value: Value, dtype: str) -> Value:
         if value.dtype == dtype:
             return value

@@ -118,6 +118,7 @@ class Program:
                 self._explore_unrolled(step.args)
 
         self.steps = tuple(node for node in self.nodes if node in self._stored)
+        self.contractions = tuple(filter(is_contraction, self.steps))
         self.narrow_terms = self._narrow_terms()
 
     def _is_of_pair(self, node: Node) -> bool:

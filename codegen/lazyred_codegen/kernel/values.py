@@ -43,7 +43,7 @@ class Value:
     __mul__, __rmul__ = _operator("multiply"), _reflected("multiply")
     __truediv__, __rtruediv__ = _operator("divide"), _reflected("divide")
     # Only for integers that are not negative.
-    __floordiv__, __rfloordiv__ = _operator("quotient"), _reflected("quotient")
+    __floordiv__ = _operator("quotient")
     __mod__ = _operator("remainder")
     __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
     __lshift__, __rlshift__ = _operator("shift_left"), _reflected("shift_left")

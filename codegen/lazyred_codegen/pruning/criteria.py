@@ -12,6 +12,7 @@ from lazyred_codegen.bounds import intervals
 from lazyred_codegen.bounds.intervals import Interval
 from lazyred_codegen.dtypes import LARGEST_FINITE, is_float
 from lazyred_codegen.formula.graph import Node
+from lazyred_codegen.kernel.keys import key_of
 from lazyred_codegen.kernel.values import Value
 from lazyred_codegen.reducers import Bracket, Extremum, LogSumExp, Reducer, Sum
 from lazyred_codegen.reducers.base import Cell
@@ -80,7 +81,7 @@ class _OfExtremum(Criterion[Extremum]):
 
 class _OfRanking(Criterion[Ranking]):
     def promise(self, inputs: Sequence[Interval]) -> list[Value]:
-        return [self.reducer.key(inputs[0].low)]  # NaN ranks last, and so promises nothing.
+        return [key_of(inputs[0].low)]  # NaN ranks last, and so promises nothing.
 
     def matters(self, promise: Sequence[Value], first_column: Value) -> Value:
         return Entry(promise[0], first_column).precedes(self.reducer.last(self.cell))

@@ -9,6 +9,7 @@ from functools import cached_property
 from math import inf
 from typing import Any, NamedTuple
 
+from lazyred_codegen.arithmetic import ceil_div, next_power_of_two, round_up
 from lazyred_codegen.bounds.formulas import Intervals, terms_of
 from lazyred_codegen.bounds.intervals import Interval, anything, greater, lesser, never
 from lazyred_codegen.dtypes import ITEM_BYTES, greatest, is_float, least
@@ -19,7 +20,6 @@ from lazyred_codegen.kernel.evaluate import Evaluator, Place
 from lazyred_codegen.kernel.values import Pointer, Value, ValueLike
 from lazyred_codegen.pruning.terms import Component
 from lazyred_codegen.routines import Routine, each_member, numbers, routine, with_numbers
-from lazyred_codegen.skeletons.plan import ceil_div, round_up
 
 LEAF = 16
 BOXES_OF_AN_ITEM = 256
@@ -29,7 +29,7 @@ NO_POINT = int(greatest(INDEX))
 
 
 def leaves_for(points: int) -> int:
-    return 1 << (ceil_div(points, LEAF) - 1).bit_length()
+    return next_power_of_two(ceil_div(points, LEAF))
 
 
 class Records:

@@ -87,11 +87,7 @@ class _Stack:
 
 
 def _either(condition: Value, yes: _Waiting, no: _Waiting) -> _Waiting:
-    def pick(these: Sequence[Value], those: Sequence[Value]) -> list[Value]:
-        return [
-            condition.builder.select(condition, *pair) for pair in zip(these, those, strict=True)
-        ]
-
+    pick = partial(condition.builder.select_each, condition)
     number, height, first_column = pick(yes[:3], no[:3])
     return _Waiting(number, height, first_column, list(map(pick, yes.promises, no.promises)))
 

@@ -32,6 +32,15 @@ class Field(NamedTuple):
     """Whether there are `slots` for each unit of the geometry's capacity."""
 
 
+def field_offsets(fields: Sequence[Field], arguments: Arguments, lanes: int) -> list[ValueLike]:
+    """In bytes, where each begins in the states of that many lanes; and then where they end."""
+    offsets: list[ValueLike] = [0]
+    for field in fields:
+        slots = field.slots * arguments["capacity"] if field.per_capacity else field.slots
+        offsets.append(offsets[-1] + slots * (ITEM_BYTES[field.dtype] * lanes))
+    return offsets
+
+
 class Owner(NamedTuple):
     """Whose state a cell is."""
 

@@ -52,7 +52,7 @@ class Extremum(ScalarReducer):
 
     def combine(self, a: Sequence[Value], b: Sequence[Value]) -> Sequence[Value]:
         b_wins = self.displaces(b, a)
-        return [b_wins.builder.select(b_wins, new, old) for old, new in zip(a, b, strict=True)]
+        return b_wins.builder.select_each(b_wins, b, a)
 
     def _first_best(self, values: Sequence[Value], first: int = 0) -> tuple[Value, Value]:
         """And its position. By halves, since a chain of comparisons would keep a core waiting."""

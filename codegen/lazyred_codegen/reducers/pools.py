@@ -14,9 +14,8 @@ from lazyred_codegen.reducers.base import (
     LONGEST_TILE,
     Cell,
     Field,
-    ScalarReducer,
+    Stateless,
     Update,
-    Write,
     either,
 )
 
@@ -48,14 +47,13 @@ class Pool(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Collect(ScalarReducer):
+class Collect(Stateless):
     """Of a row's key, a column's key and a mask. It pools key + key + component where that holds.
 
     All batch entries share one count and one pool.
     """
 
     widest_unrolled = 1
-    merges_exactly = True
     tests_tiles = True
 
     @property
@@ -69,13 +67,6 @@ class Collect(ScalarReducer):
     @property
     def outputs(self) -> tuple[str, ...]:
         return "int64", "int64"
-
-    @property
-    def identity(self) -> Sequence[float]:
-        return (0,)
-
-    def combine(self, a: Sequence[Value], b: Sequence[Value]) -> Sequence[Value]:
-        return a
 
     def _flush(self, cell: Cell, pending: Value) -> None:
         arguments, zero = cell.arguments, pending.builder.constant(0, "int64")
@@ -103,6 +94,3 @@ class Collect(ScalarReducer):
 
     def seal(self, cell: Cell) -> None:
         self._flush(cell, cell[0, 0])
-
-    def finish(self, cell: Cell, write: Write) -> None:
-        pass

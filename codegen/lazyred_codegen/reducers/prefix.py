@@ -39,9 +39,6 @@ class PrefixLogSumExp(LogSumExp):
     def _largest(self) -> float:
         return LARGEST_FINITE[self.dtype]
 
-    def exp(self, x: Value) -> Value:
-        return self.exponential(x)
-
     def term(self, exponent: Value, weight: Sequence[Value]) -> Prefix:
         """weight * exp(exponent), with no exponential to compute."""
         builder = exponent.builder

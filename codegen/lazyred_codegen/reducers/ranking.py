@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from lazyred_codegen.arithmetic import next_power_of_two
 from lazyred_codegen.dtypes import greatest, is_float, same_size_integer
 from lazyred_codegen.formula.graph import Node
 from lazyred_codegen.kernel.keys import key_of, value_of
@@ -39,9 +40,7 @@ class Entry(NamedTuple):
 
 
 def choose(condition: Value, chosen: Entry, otherwise: Entry) -> Entry:
-    return Entry(
-        *(condition.builder.select(condition, a, b) for a, b in zip(chosen, otherwise, strict=True))
-    )
+    return Entry(*condition.builder.select_each(condition, chosen, otherwise))
 
 
 class _Register:
@@ -88,11 +87,8 @@ class Ranking(Reducer):
         constant = cell.arguments.builder.constant
         return Entry(*(constant(greatest(t), t) for t in (self.key_dtype, self.index_dtype)))
 
-    def key(self, value: Value) -> Value:
-        return key_of(value)
-
     def entry(self, value: Value, column: Value) -> Entry:
-        return Entry(self.key(value), column.to(self.index_dtype))
+        return Entry(key_of(value), column.to(self.index_dtype))
 
     def last(self, cell: Cell) -> Entry:
         """What a newcomer must precede."""
@@ -227,7 +223,7 @@ class RankingInMemory(Ranking):
         return Field(self.key_dtype, 2, True), Field(self.index_dtype, 2, True), Field("int32")
 
     def capacity(self, count: int) -> int:
-        return capacity_for(count)
+        return next_power_of_two(count)
 
     def walked(self, count: int) -> Reducer:
         in_registers = RankingInRegisters(self.dtype, self.largest, self.index_dtype, count)
@@ -332,10 +328,6 @@ def ranking(dtype: str, largest: bool, index_dtype: str, count: int) -> Ranking:
     if count <= _MOST_IN_REGISTERS:
         return RankingInRegisters(dtype, largest, index_dtype, count)
     return RankingInMemory(dtype, largest, index_dtype)
-
-
-def capacity_for(count: int) -> int:
-    return 1 << (count - 1).bit_length()
 
 
 def sorting_work(count: int) -> int:

@@ -4,7 +4,7 @@ Each step counts the keys around a pivot, and keeps only the sides that hold a w
 one ordinal costs a few passes over the line, and many cost a sort at the most.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from math import nan
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from lazyred_codegen.kernel.evaluate import Evaluator, Place
 from lazyred_codegen.kernel.keys import key_of, value_of
 from lazyred_codegen.kernel.program import NARROW, Program
 from lazyred_codegen.kernel.values import Pointer, Value
-from lazyred_codegen.routines import numbers, of_members
+from lazyred_codegen.routines import median, numbers, of_members, pivot_places
 from lazyred_codegen.selection.questions import Selecting, interpolated
 from lazyred_codegen.skeletons.listed import provide_steps
 from lazyred_codegen.skeletons.tasks import Span
@@ -193,11 +193,8 @@ class Selection:
                     self._record(2 * question + side, value_of(key, self._dtype), place)
 
     def _pivot(self, segment: _Segment, seed: Value) -> Value:
-        """From scrambled places, since sorted and periodic data would defeat fixed ones."""
-        builder = self._builder
-        places = [((seed >> bits) & 0xFFFF) * segment.size >> 16 for bits in (16, 32, 48)]
-        a, b, c = (self._line[segment.offset + place] for place in places)
-        return builder.maximum(builder.minimum(a, b), builder.minimum(builder.maximum(a, b), c))
+        places = pivot_places(seed, segment.size)
+        return median(*(self._line[segment.offset + place] for place in places))
 
     def _keys(self, keys: Pointer, count: Value) -> Iterator[tuple[Value, Value]]:
         for position in self._builder.loop(0, count, self._builder.team_size):
@@ -234,7 +231,8 @@ class Selection:
         # One side stays in its place. If the other is wanted too, it goes after that.
         lesser_stays = wants_lesser & (~wants_greater | (lesser.size > greater.size))
         staying, moving = (
-            _either(lesser_stays, *s) for s in ((lesser, greater), (greater, lesser))
+            _Segment(*self._builder.select_each(lesser_stays, *sides))
+            for sides in ((lesser, greater), (greater, lesser))
         )
         flip = builder.select(lesser_stays, builder.constant(0, self._integer), -1)
         keys, wants_both = self._line + segment.offset, wants_lesser & wants_greater
@@ -286,9 +284,3 @@ class Selection:
                     self._places[answer] = found[left.get()]
                 left.set(left.get() - count)
                 builder.team_barrier()
-
-
-def _either(condition: Value, a: Sequence[Value], b: Sequence[Value]) -> _Segment:
-    return _Segment(
-        *(condition.builder.select(condition, *pair) for pair in zip(a, b, strict=True))
-    )

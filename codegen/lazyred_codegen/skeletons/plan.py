@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from lazyred_codegen.arithmetic import round_up
 from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.formula.graph import Node
-from lazyred_codegen.kernel.program import Program, is_contraction
+from lazyred_codegen.kernel.program import Program, Terms
 from lazyred_codegen.reducers.base import LONGEST_BLOCK, Reducer
 
 
@@ -16,7 +17,7 @@ class SizeClass(StrEnum):
     FEW_ROWS = "few rows"
     """Lanes run along the rows, in small tiles."""
     LONG_ROWS = "long rows"
-    """Lanes run along the columns of one row. For narrow formulas only."""
+    """Lanes run along the columns of one row. On a GPU, for narrow formulas only."""
 
 
 class Tile(NamedTuple):
@@ -89,17 +90,15 @@ class Plan(NamedTuple):
         return self.state_lanes if self.size_class is SizeClass.LONG_ROWS else 1
 
 
-def round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
-
-
-def ceil_div(number: int, divisor: int) -> int:
-    return -(-number // divisor)
-
-
 def room(node: Node, elements: int) -> int:
     """Bytes, rounded so that every buffer starts a cache line."""
     return round_up(elements * ITEM_BYTES[node.dtype], 64)
+
+
+def staged_bytes(terms: Terms, of_rows: int, of_columns: int) -> int:
+    """With that many elements for each term of a row, and of a column."""
+    for_rows = sum(room(term, of_rows) for term in terms.of_rows)
+    return for_rows + sum(room(term, of_columns) for term in terms.of_columns)
 
 
 def workspace_bytes(program: Program, plan: Plan, row_terms: bool) -> int:
@@ -112,17 +111,11 @@ def workspace_bytes(program: Program, plan: Plan, row_terms: bool) -> int:
     if row_terms:
         lasting += [(term, term.width * plan.block_rows) for term in narrow.of_rows]
     loops: list[tuple[Sequence[Node], tuple[int, int]]]
-    loops = [(s.args, plan.staged_elements) for s in program.steps if is_contraction(s)]
+    loops = [(s.args, plan.staged_elements) for s in program.contractions]
     if program.has_wide_output:
         loops += [(part.roots, plan.staged_output_elements) for part in program.parts]
-    passing = [0]
-    for roots, (of_rows, of_columns) in loops:
-        terms = program.wide_terms(roots)
-        passing.append(
-            sum(room(term, of_rows) for term in terms.of_rows)
-            + sum(room(term, of_columns) for term in terms.of_columns)
-        )
-    return sum(room(*buffer) for buffer in lasting) + max(passing)
+    passing = [staged_bytes(program.wide_terms(roots), *elements) for roots, elements in loops]
+    return sum(room(*buffer) for buffer in lasting) + max(passing, default=0)
 
 
 class Source(NamedTuple):

@@ -169,7 +169,7 @@ class ChunkWalk:
         if method is Method.WEIGHTED:
             return [prefix.total]
         exponent, (cosine, *sines) = self._polar(position)
-        size = algebra.exp(exponent + prefix.shift)
+        size = algebra.exponential(exponent + prefix.shift)
         return [_product(prefix.total, [size * cosine, *(-size * sine for sine in sines)])]
 
     def _write_outputs(self, position: Value, prefix: Prefix) -> None:

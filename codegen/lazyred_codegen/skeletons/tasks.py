@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from lazyred_codegen.dtypes import ITEM_BYTES
 from lazyred_codegen.kernel.arguments import Arguments
 from lazyred_codegen.kernel.values import Pointer, Value, ValueLike
-from lazyred_codegen.reducers.base import Cell, Owner, Reducer
+from lazyred_codegen.reducers.base import Cell, Owner, Reducer, field_offsets
 from lazyred_codegen.skeletons.plan import Plan, SizeClass
 
 
@@ -89,10 +88,7 @@ class States:
     def cell(self, row: Value, component: ValueLike, per_lane: bool, split: ValueLike = 0) -> Cell:
         """`row` and `component` count from the task's first."""
         arguments, lanes = self._arguments, self._plan.state_lanes
-        offsets: list[ValueLike] = [0]
-        for field in self._reducer.fields:
-            slots = field.slots * arguments["capacity"] if field.per_capacity else field.slots
-            offsets.append(offsets[-1] + slots * (ITEM_BYTES[field.dtype] * lanes))
+        offsets = field_offsets(self._reducer.fields, arguments, lanes)
         number = (row // lanes) * arguments["task_components"] + component
         start = self._start + (split * arguments["state_bytes"] + number * offsets[-1])
         fields = [

@@ -13,9 +13,9 @@ from lazyred.algorithms.totals import term_count
 from lazyred.arrays import Array
 from lazyred.operands import number_leaf
 from lazyred.passes import kinds
+from lazyred_codegen.arithmetic import ceil_div
 from lazyred_codegen.dtypes import ITEM_BYTES, greatest, is_float, same_size_integer
 from lazyred_codegen.formula.graph import PAIR, Node, where
-from lazyred_codegen.skeletons.plan import ceil_div
 
 MOST_BINS = 1 << 20
 """For all groups and questions, unless that leaves each fewer than 16."""

@@ -6,8 +6,8 @@ They decide only which kernel runs. A CPU's were measured, and a GPU's come from
 from math import log
 from typing import NamedTuple
 
+from lazyred_codegen.arithmetic import round_up
 from lazyred_codegen.filtering.routines import Filter
-from lazyred_codegen.skeletons.plan import round_up
 
 
 class _Prices(NamedTuple):

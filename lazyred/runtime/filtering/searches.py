@@ -8,6 +8,7 @@ from lazyred.arrays import Memory
 from lazyred.runtime import threads
 from lazyred.runtime.filtering.costs import Costs
 from lazyred.runtime.routines import Call, Launcher
+from lazyred_codegen.arithmetic import ceil_div, round_up
 from lazyred_codegen.dtypes import ITEM_BYTES, greatest
 from lazyred_codegen.filtering.centres import COMPONENTS_OF_AN_ITEM, Centring
 from lazyred_codegen.filtering.codes import FACT_BYTES, Coding, Panel
@@ -16,7 +17,6 @@ from lazyred_codegen.filtering.multipliers import CODES_IN_A_WORD
 from lazyred_codegen.filtering.routines import Filter
 from lazyred_codegen.filtering.search import LIMIT_BYTES, Searching
 from lazyred_codegen.formula.graph import COLUMN, ROW
-from lazyred_codegen.skeletons.plan import ceil_div, round_up
 
 PANEL_BYTES = {"cpu": 8 << 20, "gpu": 256 << 20}
 """Of each side's codes, facts and states, however many points there are."""

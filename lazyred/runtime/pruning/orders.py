@@ -11,11 +11,11 @@ from lazyred.runtime.pruning.sorts import sorted_order
 from lazyred.runtime.pruning.walks import Orders, Walker
 from lazyred.runtime.routines import Call, Launcher
 from lazyred.sparse.pattern import Pattern
+from lazyred_codegen.arithmetic import ceil_div, round_up
 from lazyred_codegen.cpu.partition import PADDING
 from lazyred_codegen.formula.graph import COLUMN, ROW
 from lazyred_codegen.pruning.routines import POINTS_OF_AN_ITEM, Pruner, Sampling
 from lazyred_codegen.pruning.tree import LEAF
-from lazyred_codegen.skeletons.plan import ceil_div, round_up
 
 _UNCUT = np.zeros((1, 2), np.int64)
 

@@ -8,8 +8,9 @@ from lazyred.arrays import Array, Memory
 from lazyred.runtime.executor import Space
 from lazyred.runtime.pruning.trees import built
 from lazyred.runtime.routines import Call, Launcher
+from lazyred_codegen.arithmetic import ceil_div
 from lazyred_codegen.pruning.screen import MOST_INTERVALS, Screen, Screening
-from lazyred_codegen.skeletons.plan import Plan, ceil_div
+from lazyred_codegen.skeletons.plan import Plan
 
 _COST_OF_A_BLOCK = 20_000
 

@@ -3,8 +3,8 @@
 from math import inf
 
 from lazyred.arrays import Array, Library
+from lazyred_codegen.arithmetic import ceil_div, round_up
 from lazyred_codegen.pruning.tree import LEAF
-from lazyred_codegen.skeletons.plan import ceil_div, round_up
 
 _MOST_HALVINGS = 3
 """Of one sort. More would leave slabs too thin for the later cuts to mend."""

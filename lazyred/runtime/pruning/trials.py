@@ -6,7 +6,7 @@ from lazyred.arrays import Array
 from lazyred.runtime.pruning.orders import orders_of
 from lazyred.runtime.pruning.walks import Orders, Walker
 from lazyred.runtime.routines import Call
-from lazyred_codegen.skeletons.plan import ceil_div
+from lazyred_codegen.arithmetic import ceil_div, next_power_of_two
 
 _TEAMS = {"cpu": 8, "gpu": 128}
 _PAIRS_FOR_A_POINT = 1 << 17
@@ -59,7 +59,7 @@ def gate(walker: Walker, orders: Orders) -> Array:
     """One int64 on the GPU, which is 1 if the walk is likely to pay. The host does not wait."""
     library, home, _ = walker.call.placement
     columns = walker.call.shape.columns
-    step = 1 << (ceil_div(columns, _COLUMNS_ON_A_GPU) - 1).bit_length()  # It keeps the tree's cuts.
+    step = next_power_of_two(ceil_div(columns, _COLUMNS_ON_A_GPU))  # It keeps the tree's cuts.
     places = library.arange(ceil_div(columns, step), home) * step
     sampled = orders._replace(columns=library.take_along(orders.columns[:1], places[None], -1))
     visited = _visited_share(walker._replace(call=walker.call.for_a_sample()), sampled)

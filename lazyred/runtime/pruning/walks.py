@@ -6,10 +6,10 @@ from typing import NamedTuple
 from lazyred.arrays import Array, Memory
 from lazyred.runtime.pruning.trees import built
 from lazyred.runtime.routines import Call, Launcher
+from lazyred_codegen.arithmetic import ceil_div
 from lazyred_codegen.pruning.routines import Pruner
 from lazyred_codegen.pruning.walk import Walking
 from lazyred_codegen.routines import Routine
-from lazyred_codegen.skeletons.plan import ceil_div
 
 _TYPICAL_COLUMNS = 4096
 """How many a team visits is not known before. This sizes the tasks of a CPU's threads."""
