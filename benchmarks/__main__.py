@@ -75,8 +75,7 @@ def _table(arguments):
 def _save(path, machine, table):
     if path is None:
         return
-    times = {row.title: row.seconds() for row in table if row.seconds()}
-    document = {"machine": str(machine), "seconds": times, "rows": list(map(asdict, table))}
+    document = {"machine": str(machine), "rows": list(map(asdict, table))}
     draft = path.with_name(f"{path.name}.partial")
     draft.write_text(json.dumps(document, indent=1))
     draft.replace(path)

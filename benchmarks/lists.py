@@ -1,6 +1,5 @@
 """Radius graphs and histograms, beside trees and a plain sum."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -9,8 +8,8 @@ import torch
 import lazyred
 from benchmarks import peers, sizes
 from benchmarks.measure import Workload
-from benchmarks.pruning import on_cpu, uniform
-from benchmarks.workloads import exact_distances
+from benchmarks.pruning import uniform
+from benchmarks.workloads import exact_distances, on_cpu, radius_for
 
 PLAIN_SUM = "a plain sum"
 
@@ -18,7 +17,7 @@ PLAIN_SUM = "a plain sum"
 def _cube(device, size, neighbours):
     """Points, and the radius within which each has about that many."""
     x = uniform(device, size, 3)[0]
-    return x, (neighbours / len(x) * 3 / (4 * math.pi)) ** (1 / 3)
+    return x, radius_for(neighbours, len(x))
 
 
 def _off_by(found, exact):

@@ -9,14 +9,18 @@ import torch
 import lazyred.torch
 from benchmarks import peers, sizes
 from benchmarks.measure import Workload
-from benchmarks.workloads import CHECKED_ROWS, clouds, exact_distances, relative_to, squared
+from benchmarks.workloads import (
+    CHECKED_ROWS,
+    clouds,
+    exact_distances,
+    on_cpu,
+    radius_for,
+    relative_to,
+    squared,
+)
 from lazyred import LazyTensor, Vi, Vj
 
 IN_FULL = "prune=False"
-
-
-def on_cpu(device, goals):
-    return goals if device == "cpu" else {}
 
 
 def _with_and_without(function):
@@ -96,7 +100,7 @@ def chamfer(device):
 
 def counting(device, size=1_000_000):
     x, y = uniform(device, size, 3)
-    radius = (50 / len(y) * 3 / (4 * math.pi)) ** (1 / 3)
+    radius = radius_for(50, len(y))
     contenders = {"lazyred": lambda: (squared(Vi(x), Vj(y)) < radius**2).sum(1)}
     if device == "cpu" and peers.is_installed("scipy"):
         from scipy.spatial import cKDTree

@@ -9,7 +9,7 @@ import torch
 import lazyred
 from benchmarks import sizes
 from benchmarks.measure import Workload
-from benchmarks.workloads import clouds, exact_distances
+from benchmarks.workloads import clouds, exact_distances, on_cpu
 from lazyred import Vij
 
 TORCH_LIMIT = 16_000_000
@@ -29,7 +29,7 @@ def of_an_array(device, size):
         return abs(float(result) / expected - 1)
 
     name = f"0.98-quantile of {size / 1e6:g} million values"
-    goals = {"NumPy": 8} if device == "cpu" else {}
+    goals = on_cpu(device, {"NumPy": 8})
     return Workload(name, contenders, error, 1e-6, goals, bytes_moved=x.nbytes, with_memory=True)
 
 
@@ -52,7 +52,7 @@ def median_distance(device, size):
         return max(0, below - middle, middle - up_to)
 
     name = f"median of {size // 1000}k x {size // 1000}k distances"
-    goals = {"one plain sum": 1 / 4} if device == "cpu" else {}
+    goals = on_cpu(device, {"one plain sum": 1 / 4})
     return Workload(name, contenders, error, 1e-6, goals, with_memory=True)
 
 
@@ -77,7 +77,7 @@ def along_an_axis(device, shape, axis=-1, q=0.5, goal=3):
         contenders["torch"] = lambda: x.kthvalue((x.shape[axis] + 1) // 2, axis)[0]
     name = f"{np.size(q)} quantile{'s' * (np.size(q) > 1)} of {shape}, along axis {axis % x.ndim}"
     error = _near(np.quantile(on_host.astype("float64"), q, axis))
-    return Workload(name, contenders, error, 1e-6, {"fastest": goal} if device == "cpu" else {})
+    return Workload(name, contenders, error, 1e-6, on_cpu(device, {"fastest": goal}))
 
 
 def of_each_row(device, trims):
@@ -98,7 +98,7 @@ def of_each_row(device, trims):
     exact = exact_distances(x, y).sort(1)[0].cpu().numpy()
     error = _near(exact[:, :half].mean(1) if trims else np.median(exact, 1))
     name = f"{'trimmed mean' if trims else 'median'} of each row of 4k x 4k distances"
-    goals = {"fastest": 5} if device == "cpu" else {}
+    goals = on_cpu(device, {"fastest": 5})
     return Workload(name, contenders, lambda result: error(result[: len(exact)]), 1e-4, goals)
 
 
@@ -116,7 +116,7 @@ def unequal_clouds(device):
     expected = np.median(exact_distances(x, x[:2000]).cpu().numpy(), 1)
     contenders = {"lazyred": unequal, "equal clouds": equal}
     name, error = "row medians in very unequal clouds", _near(expected)
-    goals = {"equal clouds": 1 / 4} if device == "cpu" else {}
+    goals = on_cpu(device, {"equal clouds": 1 / 4})
     return Workload(name, contenders, lambda result: error(result[: len(expected)]), 1e-5, goals)
 
 
@@ -144,7 +144,7 @@ def trimmed_loss(device, q=0.98):
     def error(result):
         return abs(float(result[0].detach()) / expected - 1)
 
-    name, goals = "a trimmed L1 loss with its gradient", {"torch": 5} if device == "cpu" else {}
+    name, goals = "a trimmed L1 loss with its gradient", on_cpu(device, {"torch": 5})
     return Workload(
         name, {"lazyred": ours, "torch": in_torch}, error, 1e-5, goals, with_memory=True
     )

@@ -23,7 +23,7 @@ def gaussian_product(x, y):
 
 
 def neighbours(x, y):
-    return Vi(x).sqdist(Vj(y)).argKmin(10, 1)
+    return Vi(x).sqdist(Vj(y)).argKmin(10, 1, prune=False)
 
 
 def logsumexp_gradient(x, y):

@@ -1,10 +1,9 @@
 """How time and extra memory grow: `python -m benchmarks.scaling [picture.png]`."""
 
-import math
 import sys
 
 from benchmarks.measure import duration, peak_bytes, seconds
-from benchmarks.workloads import clouds, gaussian_kernel
+from benchmarks.workloads import clouds, gaussian_kernel, radius_for
 from lazyred import Vi, Vj
 
 TO_200K = (10_000, 20_000, 40_000, 100_000, 200_000)
@@ -13,7 +12,7 @@ TO_10M = (10_000, 100_000, 1_000_000, 10_000_000)
 
 def _within_a_radius(distances, x):
     """About 50 neighbours, at any size."""
-    return (distances < (50 / len(x) * 3 / (4 * math.pi)) ** (2 / 3)).sum(1)
+    return (distances < radius_for(50, len(x)) ** 2).sum(1)
 
 
 CASES = {

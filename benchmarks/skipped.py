@@ -5,10 +5,11 @@ import argparse
 import torch
 
 import lazyred
+from benchmarks.workloads import radius_for
 
 POINTS = 20_000
 NEIGHBOURS = 50
-RADIUS = (NEIGHBOURS / POINTS / (4 / 3 * torch.pi)) ** (1 / 3)
+RADIUS = radius_for(NEIGHBOURS, POINTS)
 
 WORK = {
     "kNN, K=1": lambda D: D.argKmin(1, dim=1, prune=True),

@@ -9,8 +9,14 @@ from torch.utils.checkpoint import checkpoint
 import lazyred
 from benchmarks import peers, sizes
 from benchmarks.measure import Workload
-from benchmarks.pruning import on_cpu
-from benchmarks.workloads import CHECKED_ROWS, clouds, exact_distances, relative_to, squared
+from benchmarks.workloads import (
+    CHECKED_ROWS,
+    clouds,
+    exact_distances,
+    on_cpu,
+    relative_to,
+    squared,
+)
 from lazyred import LazyTensor, Vi, Vj
 from lazyred.runtime import llvm
 
@@ -173,18 +179,6 @@ def contrastive(device, size=8192, width=512, scale=14.0):
     return Workload(name, contenders, error, 1e-4, goals, 4 * size**2 * width, with_memory=True)
 
 
-def list_lengths(device):
-    """The longest list that registers can hold, beside the shortest that they cannot."""
-    x, y = clouds(device, 20_000, 20_000, 3)
-
-    def nearest(count):
-        return squared(Vi(x), Vj(y)).Kmin(count, 1, prune=False)[:, :32]
-
-    contenders = {"lazyred": partial(nearest, 32), "K=33": partial(nearest, 33)}
-    error = relative_to(exact_distances(x, y).topk(32, largest=False)[0] ** 2)
-    return Workload("K=32, D=3, 20k x 20k", contenders, error, 1e-5, on_cpu(device, {"K=33": 0.95}))
-
-
 _CORPUS = {"rows": 1000, "columns": 100_000, "width": 384}
 WORKLOADS = {
     "search-128": partial(filtered, rows=10_000, columns=10_000, width=128, goal=5),
@@ -201,6 +195,5 @@ WORKLOADS = {
     "dense": dense,
     "attention-backward": attention,
     "clip": contrastive,
-    "list-lengths": list_lengths,
 }
 ON_REQUEST = {"search-tokens": tokens}

@@ -36,8 +36,17 @@ def squared(x_i, y_j):
     return ((x_i - y_j) ** 2).sum(-1)
 
 
-def _goals(device, on_cpu, on_gpu):
-    return on_cpu if device == "cpu" else {"pykeops": on_gpu}
+def radius_for(neighbours, points):
+    """Within which each of the points in a unit cube has about that many."""
+    return (neighbours / points * 3 / (4 * math.pi)) ** (1 / 3)
+
+
+def on_cpu(device, goals):
+    return goals if device == "cpu" else {}
+
+
+def _goals(device, of_a_cpu, over_pykeops_on_a_gpu):
+    return of_a_cpu if device == "cpu" else {"pykeops": over_pykeops_on_a_gpu}
 
 
 def _kernel_product(device, name, kernel, operations, goals, dtype=torch.float32, size=20_000):
@@ -151,7 +160,7 @@ def summed_distances(device):
     some = b[:CHECKED_ROWS].double()
     error = relative_to(torch.autograd.grad(torch.cdist(a.double(), some).sum(), some)[0])
     name = "summed cdist with backward, 133 x 972,800 x 12"
-    goals = {"torch": 10} if device == "cpu" else {}
+    goals = on_cpu(device, {"torch": 10})
     return Workload(name, contenders, error, 1e-5, goals, 133 * 972_800 * (26 + 2 * 38))
 
 
@@ -165,7 +174,7 @@ def attention(device):
     contenders["torch"] = lambda: fused(q[None, None], k[None, None], v[None, None])[0, 0]
     scores = q[:CHECKED_ROWS].double() @ k.double().T * scale
     error = relative_to(scores.softmax(1) @ v.double())
-    goals = {"torch": 1} if device == "cpu" else {}
+    goals = on_cpu(device, {"torch": 1})
     return Workload("attention, 8k x 8k, D=E=64", contenders, error, 1e-5, goals, 8192**2 * 130)
 
 

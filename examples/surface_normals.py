@@ -1,7 +1,7 @@
 """The normals of a surface of a million points, from the 16 nearest neighbours of each.
 
 The formula stands for 10^12 distances. The compiler proves that nearly all of them cannot matter,
-and evaluates a few hundred for each point.
+and evaluates between one and two hundred for each point.
 """
 
 import math

@@ -14,11 +14,12 @@ from lazyred.notation.elementwise import general_power, literal_number
 from lazyred.notation.formula import Formula, common_frame
 from lazyred.notation.legacy.placeholders import Filling, is_placeholder
 from lazyred.notation.printing import summary
-from lazyred.notation.rounding import PART_OF, dtype_name
+from lazyred.notation.rounding import dtype_name
 from lazyred.notation.variables import COMPLEX_DTYPES, ComplexOperandError
 from lazyred.notation.vectors import joined, widths_error
 from lazyred.operands import Frame
 from lazyred.tensor import LazyTensor
+from lazyred_codegen.dtypes import PART_OF
 from lazyred_codegen.formula import complex as algebra
 from lazyred_codegen.formula import functions, structure
 from lazyred_codegen.formula.complex import Complex

@@ -79,7 +79,7 @@ def pruning(options: Options) -> Pruning:
 
 
 def placement(frame: Frame, backend: str = "auto", device_id: int = -1) -> Placement:
-    home = HOST if frame.device is None else frame.device
+    home = frame.home
     if backend not in ("auto", "CPU", "GPU", *_GPU_SCHEMES):
         raise ValueError(f'backend must be "auto", "CPU" or "GPU", not {backend!r}')
     device_id = operator.index(device_id)

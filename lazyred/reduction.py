@@ -50,7 +50,7 @@ def _engine(where: Placement, fast_math: bool, options: Options) -> Engine:
         bar = (bar or {}) if options["progress"] else None
     if bar is None and scratch_bytes is None:
         return usual_stack(where, fast_math, pruning(options))
-    return stacked(Local(where, fast_math), scratch_bytes, bar, pruning(options))
+    return stacked(Local(where, fast_math), pruning(options), scratch_bytes, bar)
 
 
 def _widened(request: Request, library: Library) -> Request:
@@ -119,7 +119,7 @@ class Reduction(KeOpsCall):
         """
         fast_math = bool(self._options.get("use_fast_math", True))
         rehearsal = Rehearsal(placement(self._frame), fast_math, compiler_for(target))
-        self._evaluate(stacked(rehearsal, pruning=pruning(self._options)), self._options)
+        self._evaluate(stacked(rehearsal, pruning(self._options)), self._options)
         return list(rehearsal.kernels)
 
     def _can_be_prepared(self) -> bool:

@@ -11,16 +11,16 @@ from lazyred.engines import Engine
 from lazyred.engines.local import Local
 from lazyred.engines.prepared import Shortcut
 from lazyred.engines.pruned import Pruned
-from lazyred.engines.pruning import AUTOMATIC, Pruning
+from lazyred.engines.pruning import Pruning
 from lazyred.engines.streamed import Streamed
 from lazyred.runtime.placement import Placement
 
 
 def stacked(
     bottom: Engine,
+    pruning: Pruning,
     scratch_bytes: int | None = None,
     bar: dict[str, Any] | None = None,
-    pruning: Pruning = AUTOMATIC,
 ) -> Engine:
     """`bar` has tqdm's keywords, if a progress bar is wanted."""
     engine: Engine = Pruned(bottom, pruning)
@@ -37,6 +37,6 @@ def stacked(
 
 
 @lru_cache(64)
-def usual_stack(placement: Placement, fast_math: bool, pruning: Pruning = AUTOMATIC) -> Engine:
+def usual_stack(placement: Placement, fast_math: bool, pruning: Pruning) -> Engine:
     """Engines hold no state, so calls without options share theirs."""
-    return stacked(Local(placement, fast_math), pruning=pruning)
+    return stacked(Local(placement, fast_math), pruning)

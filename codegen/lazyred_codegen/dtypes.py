@@ -21,6 +21,9 @@ LARGEST_FINITE = {"float32": (2 - 2.0**-23) * 2.0**127, "float64": (2 - 2.0**-52
 
 HALVES = ("float16", "bfloat16")
 
+PART_OF = {"complex64": "float32", "complex128": "float64"}
+"""The dtype of the real and imaginary parts."""
+
 
 def is_float(dtype: str) -> bool:
     return "float" in dtype

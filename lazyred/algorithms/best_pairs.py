@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lazyred.arrays import HOST, Array
+from lazyred.arrays import Array
 from lazyred.engines import Engine
 from lazyred.operands import Frame
 from lazyred.operands.blocks import Pick, restricted
@@ -32,7 +32,7 @@ def best_pairs(engine: Engine, kind: Kind, K: int, formula: Node, frame: Frame) 
     while rows * depth < 2 * K:
         depth *= _GROWTH
     is_small = rows * deepest <= FEW_CANDIDATES or deepest <= 2 * depth
-    if is_small or (home != HOST and library.is_capturing(home)):
+    if is_small or engine.placement.is_capturing:
         depth = deepest
     every_row = library.arange(rows, home)
     values, indices = _candidates(engine, kind, formula, frame, every_row, range(depth))
@@ -70,7 +70,7 @@ def _of_rows(
 ) -> list[Array]:
     rows, part = engine.upload(picked), frame.resized(ROW, len(picked))
     if (pattern := frame.pattern()) is not None:
-        part = part._replace(ranges=Ranges.of_patterns(pattern.of_rows(picked)))
+        part = part._replace(ranges=Ranges.of_pattern(pattern.of_rows(picked)))
     formula = restricted(formula, {ROW: Pick.of_indices(rows, ROW)})
     return _candidates(engine, kind, formula, part, rows, ranks)
 

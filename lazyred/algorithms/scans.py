@@ -5,8 +5,8 @@ from math import prod
 from lazyred.arrays import Array
 from lazyred.engines import Engine
 from lazyred.operands import Frame, Operand
-from lazyred.runtime.scans import PART_OF, ScanCall
-from lazyred_codegen.dtypes import computed_as, is_float
+from lazyred.runtime.scans import ScanCall
+from lazyred_codegen.dtypes import PART_OF, computed_as, is_float
 from lazyred_codegen.skeletons.scan import Method
 
 

@@ -1,12 +1,12 @@
 """DTensors as an array library. It marks a formula whose reductions all ranks run together."""
 
 from lazyred.arrays import for_torch
-from lazyred.arrays.base import Array, Library
+from lazyred.arrays.base import DTENSORS, Array, Library
 from lazyred.torch_compile import hide_from_tracer
 
 
 class DTensors(for_torch.Torch):
-    name = "torch.distributed"
+    name = DTENSORS
     is_distributed = True
 
     def includes(self, other: Library) -> bool:

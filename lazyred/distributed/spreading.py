@@ -82,7 +82,7 @@ def spread(request: Request, whole: Frame, engine: Engine) -> Any:
     if leading_axes is None or request.is_complex:
         raise NotImplementedError(
             "DTensors support reductions of real formulas over i, j or both; not dense, diagonal, "
-            "solve, scans or complex formulas. Use full_tensor() or to_local() for those"
+            "lists of pairs, solve, scans or complex formulas. Use full_tensor() or to_local()"
         )
     if engine.is_rehearsal:
         raise NotImplementedError("out= and compile are not supported with DTensors")

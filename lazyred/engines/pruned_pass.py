@@ -211,10 +211,9 @@ class PrunedPass:
 
     def _total(self, counts: Array) -> int:
         """Nothing can be read from a stream that is being captured, so there all pairs count."""
-        library, home, _ = self._placement
-        if home != HOST and library.is_capturing(home):
+        if self._placement.is_capturing:
             return self._work.pairs
-        return int(library.to_numpy(counts).sum())
+        return int(self._placement.library.to_numpy(counts).sum())
 
 
 hide_from_tracer("lazyred")

@@ -162,7 +162,7 @@ class Streamed(Layer):
                 block = frame._replace(ni=len(rows), nj=len(columns))
                 if strip is not None:
                     inside = strip.within(range(len(rows)), columns)
-                    block = block._replace(ranges=Ranges.of_patterns(inside))
+                    block = block._replace(ranges=Ranges.of_pattern(inside))
                 listing, operands = self.numbered([restricted(f, picks) for f in formulas])
                 K = min(work.K, len(columns))
                 yield columns, Pass(work.kind, listing, operands, block, COLUMN, K, work.pool)

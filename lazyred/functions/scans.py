@@ -4,14 +4,14 @@ from typing import Any, Unpack, overload
 
 from lazyred.arrays import Array
 from lazyred.notation.array_likes import as_array
+from lazyred.notation.entry import submitted
 from lazyred.notation.keywords import Later, Now
 from lazyred.notation.variables import unsupported_dtype
 from lazyred.operands import Borrowed, Frame
 from lazyred.operands.scalars import as_dim
 from lazyred.reduction import Reduction
 from lazyred.requests import Request
-from lazyred.runtime import scans
-from lazyred_codegen.dtypes import ITEM_BYTES
+from lazyred_codegen.dtypes import ITEM_BYTES, PART_OF
 
 
 @overload
@@ -19,7 +19,7 @@ def logcumsumexp(x: Array, dim: int, **options: Unpack[Later]) -> Reduction: ...
 @overload
 def logcumsumexp(x: Array, dim: int, **options: Unpack[Now]) -> Array: ...
 def logcumsumexp(x: Array, dim: int, *, call: bool = True, **options: Any) -> Array:
-    """log(cumsum(exp(x))) along `dim`, with no overflow, for NumPy, torch and CuPy.
+    """log(cumsum(exp(x))) along `dim`, with no overflow.
 
     `x` may be complex: imaginary parts of the result are in [-pi, pi]. Integers give the library's
     default float. Entries of -inf add nothing, and have a gradient of 0. The options are those of
@@ -30,11 +30,10 @@ def logcumsumexp(x: Array, dim: int, *, call: bool = True, **options: Any) -> Ar
     """
     x, library = as_array("x", x)
     stored, device = library.describe(x)
-    if stored not in ITEM_BYTES and stored not in scans.PART_OF:
+    if stored not in ITEM_BYTES and stored not in PART_OF:
         raise unsupported_dtype(x, stored)
     if isinstance(dim, bool):
         raise TypeError(f"dim must be an integer, not {dim}")
     arguments = {"x": Borrowed(x, library), "dim": as_dim(dim, tuple(x.shape))}
     request, frame = Request("logcumsumexp", arguments), Frame(library=library, device=device)
-    reduction = Reduction(request, frame, stored, options)  # type: ignore[arg-type]
-    return reduction() if call else reduction
+    return submitted(request, frame, stored, options | {"call": call})

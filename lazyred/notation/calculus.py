@@ -70,10 +70,6 @@ class _Variable:
         return structure.zeros(root.width * self.width, root.dtype) if matrix is None else matrix
 
     def divergence(self, root: Node) -> Node:
-        """The sum of the derivatives of each component by the same component of `var`.
-
-        The formula and `var` have equal widths, and the result has width 1.
-        """
         return jacobians.trace(self.jacobian(root), self.width)
 
 
@@ -126,7 +122,10 @@ class Calculus(Vectors):
         return self._derive(variable.divergence, var)
 
     def divergence(self, var: Any) -> Self:
-        """The sum of the derivatives of each component by the same component of `var`."""
+        """The sum of the derivatives of each component by the same component of `var`.
+
+        The formula and `var` have equal widths, and the result has width 1.
+        """
         return self._trace("divergence", var)
 
     def laplacian(self, var: Any) -> Self:

@@ -6,7 +6,7 @@ from typing import Any, Self, Unpack, overload
 
 import numpy as np
 
-from lazyred.arrays import HOST, NUMPY, Array, as_numpy
+from lazyred.arrays import NUMPY, Array, as_numpy
 from lazyred.notation.entry import Entry
 from lazyred.notation.keywords import Later, Now
 from lazyred.operands import Frame
@@ -36,8 +36,7 @@ def _pick(key: Any, frame: Frame, axis: int) -> Pick:
     if indices.size and not -length <= indices.min() <= indices.max() < length:
         raise IndexError(f"indices {indices.min()} to {indices.max()} exceed a length of {length}")
     indices = indices.astype(np.int64) % max(1, length)
-    device = HOST if frame.device is None else frame.device
-    return Pick.of_indices(constants.upload(library, indices, device), axis)
+    return Pick.of_indices(constants.upload(library, indices, frame.home), axis)
 
 
 def _is_everything(key: Any) -> bool:

@@ -9,12 +9,9 @@ from typing import Any, Self, cast
 import numpy as np
 
 from lazyred.notation.elementwise import Elementwise
-from lazyred.notation.variables import COMPLEX_DTYPES
 from lazyred.operands.scalars import as_integer
-from lazyred_codegen.dtypes import ITEM_BYTES, is_float
+from lazyred_codegen.dtypes import ITEM_BYTES, PART_OF, is_float
 from lazyred_codegen.formula import functions, integers
-
-PART_OF = {whole: part for part, whole in COMPLEX_DTYPES.items()}
 
 
 def dtype_name(dtype: Any) -> str:
@@ -91,5 +88,5 @@ class Rounding(Elementwise):
         if name in PART_OF:
             return cast(Self, self.astype(PART_OF[name])._as_complex())
         if name == "bfloat16" and not hasattr(getattr(library, "module", None), name):
-            raise TypeError("only a formula of torch tensors can have the dtype bfloat16")
+            raise TypeError("only a formula of torch's or JAX's arrays can have the dtype bfloat16")
         return self._of(integers.converted(self._node, name), self._frame, name)

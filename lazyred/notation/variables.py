@@ -5,11 +5,11 @@ from __future__ import annotations
 from lazyred.arrays import HOST, Array, Library
 from lazyred.operands import Borrowed, Frame
 from lazyred.operands.leaves import Origin
-from lazyred_codegen.dtypes import HALVES, ITEM_BYTES, computed_as
+from lazyred_codegen.dtypes import HALVES, ITEM_BYTES, PART_OF, computed_as
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.graph import COLUMN, ROW, Input, Node
 
-COMPLEX_DTYPES: dict[str | None, str] = {"float32": "complex64", "float64": "complex128"}
+COMPLEX_DTYPES: dict[str | None, str] = {part: whole for whole, part in PART_OF.items()}
 """By the dtype of their parts."""
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from lazyred.arrays import NUMPY, Array, Library, device_name
+from lazyred.arrays import HOST, NUMPY, Array, Library, device_name
 from lazyred.operands.marks import Marks
 from lazyred.sparse.pattern import Pattern
 from lazyred.sparse.ranges import Ranges
@@ -23,6 +23,10 @@ class Frame(NamedTuple):
     device: int | None = None
     ranges: Ranges | None = None
     marks: Marks | None = None
+
+    @property
+    def home(self) -> int:
+        return HOST if self.device is None else self.device
 
     def length(self, axis: int) -> int:
         size = self.ni if axis == ROW else self.nj

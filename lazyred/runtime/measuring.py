@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from lazyred import profiling
-from lazyred.arrays import HOST, device_name
+from lazyred.arrays import device_name
 from lazyred.runtime import cache
 from lazyred.runtime.placement import Placement
 from lazyred_codegen.skeletons.plan import Plan, SizeClass
@@ -34,8 +34,7 @@ class Stopwatch:
         profiling.add(record)
 
     def _wait(self) -> None:
-        library, home, _ = self._placement
-        if home != HOST and not library.is_capturing(home):
+        if not self._placement.is_capturing:
             self._placement.wait()
 
 

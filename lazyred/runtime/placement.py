@@ -28,6 +28,11 @@ class Placement(NamedTuple):
         return self.home != HOST and self.runs_on == HOST
 
     @property
+    def is_capturing(self) -> bool:
+        """Whether launches go into a CUDA graph, so that nothing can be read or waited for."""
+        return self.home != HOST and self.library.is_capturing(self.home)
+
+    @property
     def executor(self) -> Executor:
         if self.runs_on == HOST:
             from lazyred.runtime import cpu

@@ -13,11 +13,10 @@ from lazyred.runtime.cache import Memo
 from lazyred.runtime.executor import Executor, Shape, Space
 from lazyred.runtime.measuring import Stopwatch
 from lazyred.runtime.placement import Placement
+from lazyred_codegen.dtypes import PART_OF
 from lazyred_codegen.scans import LONGEST_CHUNK, ScanComputation, prepare, traversals
 from lazyred_codegen.skeletons.scan import Method, Scan
 
-PART_OF = {"complex64": "float32", "complex128": "float64"}
-"""The dtype of the real and imaginary parts."""
 _MODE_OF_DERIVATIVE = {Method.WEIGHTED: "forward", Method.ADJOINT: "backward"}
 
 _computations: Memo[ScanComputation] = Memo(128)

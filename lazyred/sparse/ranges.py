@@ -144,8 +144,8 @@ class Ranges:
         return direction.pattern
 
     @classmethod
-    def of_patterns(cls, pattern: Pattern, mirror: Pattern | None = None) -> Ranges:
-        """Without `mirror`, they serve only for reducing over the columns."""
+    def of_pattern(cls, pattern: Pattern) -> Ranges:
+        """They serve only for reducing over the columns."""
         of_rows, of_columns = _Direction(_NAMES[:3], [()] * 3), _Direction(_NAMES[3:], [()] * 3)
-        of_rows.pattern, of_columns.pattern = pattern, mirror
+        of_rows.pattern, of_columns.pattern = pattern, None
         return cls(of_rows, of_columns)

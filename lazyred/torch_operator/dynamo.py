@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from lazyred.arrays import HOST
 from lazyred.arrays.for_torch import LIBRARY as TORCH
 from lazyred.arrays.for_torch import NOT_RECORDED
 from lazyred.engines.pruning import Pruning
@@ -110,12 +109,12 @@ def in_the_graph(request: Request, frame: Frame, options: Any, pruning: Pruning)
     ):
         return None
     (lines, roots), sources = to_listing(list(formulas.values()))
-    home, roams = HOST if frame.device is None else frame.device, [s.roams for s in sources]
+    roams = [source.roams for source in sources]
     return _replayed(
         (request.name, tuple(formulas), _constant(plain), request.shape, tuple(roams)),
         (_constant(lines), roots),
         frame.shape(1)[:-1],
-        _constant((home, bool(options.get("use_fast_math", True)), *pruning)),
+        _constant((frame.home, bool(options.get("use_fast_math", True)), *pruning)),
         arrays,
         () if ranges is None else tuple([torch.as_tensor(array) for array in ranges.given]),
         *[_varying(source.value) for source in sources],

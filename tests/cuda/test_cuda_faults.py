@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +14,7 @@ from lazyred.runtime import cuda, driver, skew
 from lazyred.runtime.placement import Placement
 from tests.support import emulator
 from tests.support.dense import clouds
+from tests.support.manual import ROOT
 
 KNOWN = {
     (12, 1): [50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90],
@@ -181,8 +181,8 @@ assert reduction(backend="GPU") == 2
 
 def test_compiling_leaves_a_process_alone_and_a_fork_after_cuda_is_told(emulated_driver, tmp_path):
     settings = {"EMULATOR_DRIVER_VERSION": "12000", "LAZYRED_CACHE_DIR": str(tmp_path)}
-    command, root = [sys.executable, "-c", PROCESS], Path(__file__).parents[2]
-    subprocess.run(command, env=os.environ | settings, cwd=root, check=True, timeout=120)
+    command = [sys.executable, "-c", PROCESS]
+    subprocess.run(command, env=os.environ | settings, cwd=ROOT, check=True, timeout=120)
 
 
 @pytest.mark.parametrize(

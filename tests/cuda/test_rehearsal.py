@@ -12,10 +12,11 @@ import pytest
 
 from benchmarks import tune
 from lazyred_codegen.cuda import tuning
+from tests.support.manual import ROOT
 from tools.gpu_run import __main__ as command
 from tools.gpu_run.stages import STAGES
 
-SCRIPT = Path(__file__).parents[2] / "tools/test-gpu"
+SCRIPT = ROOT / "tools/test-gpu"
 
 
 def run(*arguments, folder):

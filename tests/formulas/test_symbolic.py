@@ -1,8 +1,5 @@
 """Formulas as text, as LaTeX, and to and from SymPy."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import sympy
@@ -12,6 +9,7 @@ from lazyred import LazyTensor, Pm, Vi, Vij, Vj, from_sympy, where
 from lazyred.notation.to_sympy import to_sympy
 from lazyred_codegen.formula import graph
 from lazyred_codegen.formula.ops import OPS
+from tests.support import programs
 from tests.support.dense import assert_close, assert_equal, clouds, normal
 from tests.support.targets import numpy
 
@@ -265,4 +263,4 @@ def test_sympy_is_imported_on_first_use():
         "import sys, lazyred; F = lazyred.Pm(2.0).exp(); repr(F), F._repr_latex_();"
         "assert 'sympy' not in sys.modules; F.to_sympy(); assert 'sympy' in sys.modules"
     )
-    subprocess.run([sys.executable, "-c", program], check=True)
+    programs.run(program)

@@ -3,7 +3,6 @@
 import signal
 import subprocess
 import sys
-from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -13,6 +12,7 @@ import lazyred
 from lazyred import LazyTensor, Vij
 from tests.support import fuzzing
 from tests.support.dense import assert_close, assert_equal
+from tests.support.manual import ROOT
 
 pytestmark = pytest.mark.usefixtures("guard_pages")
 
@@ -167,5 +167,5 @@ x = np.ones((9, 40), "float32")
 for _ in range(20):
     lazyred.cdist(x, x).sum(1)
 """
-    ended = subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2])
+    ended = subprocess.run([sys.executable, "-c", program], cwd=ROOT)
     assert ended.returncode == -signal.SIGSEGV

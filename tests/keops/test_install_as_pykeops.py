@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.manual import ROOT
+
 
 def python(*arguments, folder=None):
     return subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
@@ -138,7 +140,7 @@ def public_names_of_pykeops():
 
 
 def test_each_name_of_pykeops_resolves_or_the_manual_lists_it():
-    manual = (Path(__file__).parents[2] / "docs/from-keops.md").read_text("utf-8")
+    manual = (ROOT / "docs/from-keops.md").read_text("utf-8")
     section = manual.partition("## What is missing")[2].partition("\n## ")[0]
     listed = {}
     for modules, names in re.findall(r"^\| (`pykeops.*) \| (.*) \|$", section, re.M):

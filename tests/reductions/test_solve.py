@@ -1,8 +1,5 @@
 """Linear systems, against dense float64."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -10,6 +7,7 @@ from scipy.sparse.linalg import aslinearoperator, cg, eigsh
 from torch.autograd import forward_ad
 
 from lazyred import ConvergenceWarning, LazyTensor, Vi, Vij, Vj, ranges_from_batches, solvers
+from tests.support import programs
 from tests.support.dense import assert_close, assert_equal, normal, squared_distances
 from tests.support.targets import numpy
 
@@ -312,7 +310,7 @@ def test_solving_imports_neither_scipy_nor_torch():
         "import sys, numpy, lazyred; lazyred.Vij(numpy.eye(3)).solve(numpy.ones(3));"
         "assert not {'scipy', 'torch'} & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", program], check=True)
+    programs.run(program)
 
 
 def test_the_caller_can_read_the_residual_that_rounding_leaves():

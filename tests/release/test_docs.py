@@ -5,15 +5,13 @@ import re
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 
 import lazyred
 from tests.release.test_examples import EXAMPLES
-from tests.support.manual import blocks_of
+from tests.support.manual import ROOT, blocks_of
 
-ROOT = Path(__file__).parents[2]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = {page.name: blocks for page in MANUAL if (blocks := blocks_of(page))}
 

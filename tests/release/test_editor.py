@@ -4,7 +4,6 @@ import doctest
 import inspect
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +13,8 @@ from lazyred import LazyTensor
 from lazyred.requests import ALGORITHMS
 from tests.release import typed_program
 from tests.release.public_names import public_names
+from tests.support.manual import ROOT
 
-ROOT = Path(__file__).parents[2]
 DOCSTRINGS = {name: value.__doc__ or "" for name, value in public_names().items()}
 
 

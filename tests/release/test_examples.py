@@ -2,13 +2,13 @@
 
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 from PIL import Image
 
-ROOT = Path(__file__).parents[2]
+from tests.support.manual import ROOT
+
 EXAMPLES = sorted(path for path in ROOT.glob("examples/*.py") if "__main__" in path.read_text())
 
 

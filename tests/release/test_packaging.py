@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.support.manual import ROOT
 
 
 def test_the_wheel_runs_outside_the_checkout(tmp_path):

@@ -4,15 +4,14 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 pytest.importorskip("torch", minversion="2.5", reason="DTensor is public from torch 2.5 on")
 
+from tests.support.manual import ROOT
 from tests.support.rank_checks import CHECKS
 
-ROOT = Path(__file__).parents[2]
 ON_LOOPBACK = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "OMP_NUM_THREADS": "1",

@@ -107,6 +107,6 @@ class Groups(NamedTuple):
             frame, picks = self.frame.resized(ROW, len(rows)), {ROW: Pick.of_range(rows, ROW)}
             if (pattern := self.frame.pattern()) is not None:
                 inside = pattern.within(rows, range(frame.length(COLUMN)))
-                frame = frame._replace(ranges=Ranges.of_patterns(inside))
+                frame = frame._replace(ranges=Ranges.of_pattern(inside))
             formula, *rest = (restricted(node, picks) for node in (self.formula, *others))
             yield slice(rows.start, rows.stop), self._replace(formula=formula, frame=frame), rest

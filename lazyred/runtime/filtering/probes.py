@@ -52,12 +52,11 @@ def _multiplies_rightly(runs_on: int, multiplier: Multiplier) -> bool:
 
 def obstacle(placement: Placement, multiplier: Multiplier) -> str | None:
     """Why the device's products cannot be trusted. Its first search waits for the answer."""
-    library, home, runs_on = placement
     key, name = (placement.executor, multiplier), multiplier.instruction.name
     if key not in _verdicts:
-        if home != HOST and library.is_capturing(home):
+        if placement.is_capturing:
             return UNTRIED
-        _verdicts[key] = _multiplies_rightly(runs_on, multiplier)
+        _verdicts[key] = _multiplies_rightly(placement.runs_on, multiplier)
         if not _verdicts[key]:
             warnings.warn(
                 f"{name} gave a wrong product on this device, so searches among wide vectors will "
