@@ -63,6 +63,8 @@ def divisor(
             left > 0, otherwise
         )
     counts = term_counts(frame, axis) - less
+    if isinstance(counts, int):
+        counts = float(counts)  # JAX would take it for an int32.
     if not isinstance(counts, np.ndarray):
         return counts if counts > 0 else otherwise
     dtype, _ = engine.library.describe(like)
@@ -230,7 +232,12 @@ def count(engine: Engine, formula: Node, frame: Frame, axis: int) -> Array:
 
 
 def any_(engine: Engine, formula: Node, frame: Frame, axis: int) -> Array:
-    return count(engine, formula, frame, axis) > 0
+    if axis != PAIR:
+        return count(engine, formula, frame, axis) > 0
+    # Row by row, since the count of all pairs may be too large for JAX's integers.
+    formula, frame = as_one_row(engine, formula, frame)
+    counts, one_row = of_partials(engine, count(engine, formula, frame, longer_axis(frame)))
+    return any_(engine, counts > 0, one_row, COLUMN)[..., 0, :]
 
 
 def all_(engine: Engine, formula: Node, frame: Frame, axis: int) -> Array:

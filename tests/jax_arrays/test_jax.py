@@ -148,6 +148,16 @@ def test_values_of_more_pairs_than_an_index_can_number(name, width, monkeypatch)
     assert_alike(jax.jit(jax.value_and_grad(loss, (0, 1)))(*at), expected)
 
 
+def test_moments_and_masks_of_more_pairs_than_an_int32_can_count():
+    def reduce(x):
+        sums = Vi(x) + Vj(x)
+        return sums.mean((0, 1)), sums.var((0, 1)), (sums >= 0).any((0, 1)), (sums < 0).all((0, 1))
+
+    mean, variance, some, every = jax.jit(reduce)(jnp.arange(46_400.0) % 2)
+    assert_alike((mean, variance), (np.array([1.0]), np.array([0.5])))
+    assert some and not every
+
+
 def test_clusters_are_sorted_stably():
     points, labels = cluster.sort_clusters(jnp.arange(4.0), jnp.array([1, 0, 1, 0]))
     assert (points.tolist(), labels.tolist()) == ([1, 3, 0, 2], [0, 0, 1, 1])
