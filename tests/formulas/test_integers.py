@@ -178,7 +178,7 @@ FLOATS, WHOLE = Vi(normal(5, 3)), Vj(words("int32", 7, 1))
         (lambda: FLOATS.astype("uint64"), TypeError, "one of the dtypes .*not 'uint64'"),
         (lambda: FLOATS.astype("tiny"), TypeError, "not 'tiny'"),
         (lambda: FLOATS.astype(None), TypeError, "not None"),
-        (lambda: FLOATS.astype("bfloat16"), TypeError, "torch tensors"),
+        (lambda: FLOATS.astype("bfloat16"), TypeError, "torch's or JAX's arrays"),
         (lambda: (FLOATS * 1j).astype("float32"), TypeError, r"astype\(float32\) .*\.real"),
         (lambda: Vi(0, 3).astype("int64"), TypeError, "placeholders"),
         (lambda: Vi(np.ones((2, 1), "uint64")), TypeError, r'packed bits, use .view\("int64"\)'),

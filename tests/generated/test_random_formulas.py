@@ -11,6 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import lazyred
 from lazyred import LazyTensor, Vij
+from lazyred.torch_compile import follows_the_notation
 from tests.support import fuzzing
 from tests.support.op_records import matvec, total, vecmat
 from tests.support.reduction_records import REDUCTIONS, derivatives, derivatives_in_jax
@@ -195,6 +196,7 @@ def test_random_formula(torch_target, seed):
     )
 
 
+@pytest.mark.skipif(not follows_the_notation(), reason="every formula breaks the graph")
 @fuzzing.seeds(5)
 def test_random_formula_in_one_compiled_graph(seed):
     case = Case(seed, Target("cpu"))

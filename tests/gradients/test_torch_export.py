@@ -12,10 +12,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import lazyred
 from lazyred import Vi, Vij, Vj
+from lazyred.torch_compile import follows_the_notation
 from lazyred.torch_operator import text
 from tests.support.dense import assert_close, clouds
 from tests.support.public_calls import REDUCTIONS
 from tests.support.targets import numpy
+
+needs_export = pytest.mark.skipif(not follows_the_notation(), reason="this torch is too old")
 
 
 class Model(torch.nn.Module):
@@ -80,6 +83,7 @@ torch.testing.assert_close(torch.export.load(sys.argv[1]).module()(*points), exp
 """
 
 
+@needs_export
 def test_an_exported_program_has_any_size_and_runs_in_a_new_process(tmp_path):
     sizes = [{0: torch.export.Dim.DYNAMIC}] * 2
     program = torch.export.export(Model(density), points(), dynamic_shapes=sizes)
@@ -146,6 +150,7 @@ OTHERS = {
 
 
 @pytest.mark.parametrize("name", OTHERS)
+@needs_export
 def test_other_work_is_exported(name):
     program = torch.export.export(Model(OTHERS[name]), tuple(p.detach() * 0 for p in points()))
     assert_alike(program.module(), OTHERS[name], points())
@@ -193,6 +198,7 @@ def test_a_graph_of_tensors_on_a_gpu(torch_device_target, function):
     assert_alike(make_fx(function)(*(cloud.detach() * 0 for cloud in at)), function, at)
 
 
+@needs_export
 def test_a_program_of_half_precision():
     at = tuple(cloud.detach().bfloat16().requires_grad_() for cloud in points())
     assert_alike(torch.export.export(Model(density), at).module(), density, at)

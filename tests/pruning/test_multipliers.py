@@ -96,6 +96,11 @@ X86 = {
 }
 
 
+def level_for(instruction):
+    """LLVM 20 has registers of 512 bits only for a processor that comes with them."""
+    return "x86-64-v4" if "zmm" in instruction else "x86-64-v3"
+
+
 def alike(x, y):
     """All codes are as large as they may be, and of one sign."""
     return (np.sign(p[:, :1]) * (1 + p / 1000) for p in (x, y))
@@ -106,7 +111,7 @@ def test_each_x86_that_this_one_can_run(monkeypatch, instruction):
     host, features = llvm.host(), X86[instruction]
     if not set(features.split(",")) <= set(host.features.split(",")):
         pytest.skip(f"this processor lacks some of {features}")
-    executor = cpu.CpuExecutor(Cpu(host.triple, "x86-64-v3", features))
+    executor = cpu.CpuExecutor(Cpu(host.triple, level_for(instruction), features))
     monkeypatch.setattr(cpu, "executor", lambda: executor)
     for name, (_, most) in DATA.items():
         x, y = points_of(name)
@@ -119,7 +124,7 @@ def test_each_x86_that_this_one_can_run(monkeypatch, instruction):
     ("instruction", "processor"),
     [
         *(
-            (name, Cpu("x86_64-unknown-linux-gnu", "x86-64-v3", flags))
+            (name, Cpu("x86_64-unknown-linux-gnu", level_for(name), flags))
             for name, flags in X86.items()
         ),
         ("sdot\tv", Cpu("aarch64-unknown-linux-gnu", "generic", "+neon,+dotprod")),
