@@ -43,15 +43,18 @@ def test_every_architecture_compiles_without_spills(nvrtc, architecture):
             assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
 
 
-@pytest.mark.parametrize(
-    ("architecture", "instruction"), [("sm_75", "__dp4a"), ("sm_90", "mma.sync")]
-)
-def test_the_filter_compiles_without_spills(nvrtc, architecture, instruction):
+def filter_source(compiler):
     formula = Vi(np.ones((2, 40), "float32")).sqdist(Vj(np.ones((9, 40), "float32")))
     job = Job(to_listing([formula._node])[0], kinds.KMIN.reducer, 0, True, K=9)
-    compiler = nvrtc.CudaCompiler(architecture)
     search = filter_for(computation_of(job), compiler).search
-    source = compiler.source(search, compiler.variants(search)[0]).text
+    return compiler.source(search, compiler.variants(search)[0]).text
+
+
+@pytest.mark.parametrize(
+    ("architecture", "instruction"), [("sm_75", "dp4a"), ("sm_90", "mma.sync")]
+)
+def test_the_filter_compiles_without_spills(nvrtc, architecture, instruction):
+    source = filter_source(nvrtc.CudaCompiler(architecture))
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         _, log = pool.apply(nvrtc.compile_cubin, (source, architecture, "--ptxas-options=-v"))
     assert instruction in source and set(re.findall(r"(\d+) bytes spill", log)) == {"0"}

@@ -235,6 +235,7 @@ def test_what_a_graph_cannot_hold_says_so(name):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no jit.trace")
 def test_jit_trace_is_refused():
     with pytest.raises(RuntimeError, match=r"use torch\.export"):
         torch.jit.trace(density, points())

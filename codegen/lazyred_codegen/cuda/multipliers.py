@@ -5,9 +5,19 @@ from lazyred_codegen.filtering.multipliers import Multiplier
 from lazyred_codegen.kernel.fragments import Fragment, MatrixInstruction, Registers
 from lazyred_codegen.skeletons.plan import Tile
 
-# An emulator brings its own twin of this.
+# An emulator brings its own twins of these. NVRTC 12.1 declares __dp4a, and does not define it.
+_DOT_PRODUCT = """\
+#ifndef LAZYRED_EMULATED
+__device__ __forceinline__ int dp4a_s8(int a, int b, int c) {
+  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b)); return c; }
+#endif
+"""
+# NVRTC before 13.1 never finishes compiling an mma whose operands pass through converted addresses.
 _TENSOR_CORES = """\
 #ifndef LAZYRED_EMULATED
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1301
+#define __cvta_global_to_generic(address) (address)
+#endif
 __device__ __forceinline__ Pack<int> mma_m16n8k32_s8(
     int a0, int a1, int a2, int a3, int b0, int b1, int c0, int c1, int c2, int c3) {
   asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
@@ -22,7 +32,8 @@ __device__ __forceinline__ Pack<int> mma_m16n8k32_s8(
 def _dp4a(a: Registers, b: Registers, c: Registers) -> Registers:
     builder = c[0].builder
     assert isinstance(builder, CudaBuilder)
-    return [builder.value(f"__dp4a({a[0].text}, {b[0].text}, {c[0].text})", "int32")]
+    builder.definitions[_DOT_PRODUCT] = None
+    return [builder.value(f"dp4a_s8({a[0].text}, {b[0].text}, {c[0].text})", "int32")]
 
 
 def _mma(a: Registers, b: Registers, c: Registers) -> Registers:

@@ -1,7 +1,7 @@
 // Twins of the instructions that multiply 8-bit integers. Part of kernel.h.
 #pragma once
 
-EMULATOR_UNCHECKED inline int __dp4a(int a, int b, int total) {
+EMULATOR_UNCHECKED inline int dp4a_s8(int a, int b, int total) {
     for (int shift = 0; shift < 32; shift += 8)
         total += static_cast<signed char>(a >> shift) * static_cast<signed char>(b >> shift);
     return total;
@@ -30,7 +30,7 @@ __noinline__ EMULATOR_UNCHECKED Pack<int> mma_m16n8k32_s8(int a0, int a1, int a2
             const Words column = __shfl_sync(~0u, Words{b0, b1}, 4 * (2 * seat + n) + holder);
             for (unsigned m = 0; m < 2; ++m) {
                 int& sum = sums.part[2 * m + n];
-                sum = __dp4a(rows[m].high, column.high, __dp4a(rows[m].low, column.low, sum));
+                sum = dp4a_s8(rows[m].high, column.high, dp4a_s8(rows[m].low, column.low, sum));
             }
         }
     }
