@@ -7,6 +7,7 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
+import numpy as np
 
 from lazyred.runtime.cache import lock
 from lazyred_codegen.cpu.machine import Cpu
@@ -20,6 +21,10 @@ def host() -> Cpu:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # Some systems do not tell; the processor's name implies them.
         features = ""
+    # On Linux, LLVM does not look for ARM's dot product. NumPy tells of it from 2.4 on.
+    extensions = np.show_config("dicts").get("SIMD Extensions", {})
+    if "ASIMDDP" in (*extensions.get("baseline", ()), *extensions.get("found", ())):
+        features = f"{features},+dotprod".lstrip(",")
     return Cpu(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 

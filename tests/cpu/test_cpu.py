@@ -60,6 +60,22 @@ def test_a_sweep_in_two_loops_has_the_bits_of_one(monkeypatch):
     assert_equal(np.hstack(results[0]), np.hstack(results[1]))
 
 
+@pytest.mark.parametrize(
+    ("extensions", "expected"),
+    [
+        ({"baseline": ["ASIMD"], "found": ["ASIMDHP", "ASIMDDP"]}, True),
+        ({"baseline": ["ASIMD", "ASIMDDP"]}, True),
+        ({"baseline": ["ASIMD"], "not found": ["ASIMDDP"]}, False),
+    ],
+)
+def test_arms_dot_product_is_found_where_llvm_omits_it(monkeypatch, extensions, expected):
+    monkeypatch.setattr(llvm.llvm, "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
+    monkeypatch.setattr(llvm.llvm, "get_host_cpu_name", lambda: "generic")
+    monkeypatch.setattr(llvm.llvm, "get_host_cpu_features", lambda: llvm.llvm.FeatureMap(neon=True))
+    monkeypatch.setattr(np, "show_config", lambda mode: {"SIMD Extensions": extensions})
+    assert llvm.host.__wrapped__().has_signed_dot_product == expected
+
+
 def test_kernels_compile_for_aarch64(monkeypatch):
     neon = Cpu("aarch64-unknown-linux-gnu", "generic", "+neon")
     monkeypatch.setattr(reduction, "compiler_for", lambda _: cpu.CpuCompiler(neon))
